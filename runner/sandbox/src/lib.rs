@@ -1,0 +1,3 @@
+//! The engine, the image, zones, the egress proxy and the workspace guard.
+//!
+//! This crate knows no model, session or extension API, and no terminal.

@@ -1,0 +1,158 @@
+//! How the host reads and writes files: with a size limit, never blocking on a FIFO or a device, and in a folder
+//! that a zone can write, only beneath a directory handle.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt as _};
+use rustix::fs::OFlags;
+
+/// The largest settings, policy, context or prompt file that is read.
+pub const TEXT_LIMIT: u64 = 4 << 20;
+
+const NEVER_BLOCK: i32 = OFlags::NONBLOCK.union(OFlags::NOCTTY).bits().cast_signed();
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot write {}: {cause}", path.display())]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("{} is not a regular file", path.display())]
+    NotRegular { path: PathBuf },
+    #[error("{} is larger than the limit of {limit} bytes", path.display())]
+    TooLarge { path: PathBuf, limit: u64 },
+    #[error("{} leads out of {}, so it is not opened", path.display(), root.display())]
+    Outside { path: PathBuf, root: PathBuf },
+}
+
+impl FileError {
+    pub fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Read { path: path.to_owned(), cause }
+    }
+
+    pub fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Write { path: path.to_owned(), cause }
+    }
+}
+
+/// Text from a file's bytes. A byte-order mark picks UTF-8 or UTF-16 and is dropped.
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
+/// Reads a file that the user or the team owns, following links. `None` when there is no such file.
+pub fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>, FileError> {
+    read_opened(File::options().read(true).custom_flags(NEVER_BLOCK).open(path), path, limit)
+}
+
+/// [`read`], as text of at most [`TEXT_LIMIT`] bytes.
+pub fn read_text(path: &Path) -> Result<Option<String>, FileError> {
+    Ok(read(path, TEXT_LIMIT)?.as_deref().map(decode))
+}
+
+fn read_opened(opened: io::Result<File>, path: &Path, limit: u64) -> Result<Option<Vec<u8>>, FileError> {
+    let file = match opened {
+        Ok(file) => file,
+        Err(error) if is_absent(&error) => return Ok(None),
+        Err(error) => return Err(FileError::reading(path)(error)),
+    };
+    let metadata = file.metadata().map_err(FileError::reading(path))?;
+    if !metadata.is_file() {
+        return Err(FileError::NotRegular { path: path.to_owned() });
+    }
+    let mut bytes = Vec::new();
+    if metadata.len() <= limit {
+        file.take(limit.saturating_add(1)).read_to_end(&mut bytes).map_err(FileError::reading(path))?;
+    }
+    if metadata.len().max(bytes.len() as u64) > limit {
+        return Err(FileError::TooLarge { path: path.to_owned(), limit });
+    }
+    Ok(Some(bytes))
+}
+
+/// Whether the error says that nothing is at the path.
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+/// Creates a folder and its missing parents, for the user alone.
+pub fn create_private_dir(path: &Path) -> Result<(), FileError> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(FileError::writing(path))
+}
+
+/// Replaces a file that the user owns, whole or not at all. A link is followed and an existing mode is kept.
+pub fn write_atomic(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
+    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    create_private_dir(folder)?;
+    let replace = || {
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        if let Ok(old) = fs::metadata(&target) {
+            draft.as_file().set_permissions(old.permissions())?;
+        }
+        draft.as_file_mut().write_all(bytes)?;
+        draft.as_file().sync_all()?;
+        draft.persist(&target)?;
+        Ok(())
+    };
+    replace().map_err(FileError::writing(path))
+}
+
+/// A handle on a folder whose content is hostile. Nothing opened through it lies outside it, whatever links it holds.
+#[derive(Clone, Debug)]
+pub struct Beneath {
+    root: PathBuf,
+    dir: Arc<Dir>,
+}
+
+impl Beneath {
+    pub fn open(root: &Path) -> Result<Self, FileError> {
+        let root = fs::canonicalize(root).map_err(FileError::reading(root))?;
+        let dir = Dir::open_ambient_dir(&root, cap_std::ambient_authority()).map_err(FileError::reading(&root))?;
+        Ok(Self { root, dir: Arc::new(dir) })
+    }
+
+    /// The folder's canonical path.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn dir(&self) -> &Dir {
+        &self.dir
+    }
+
+    /// `path`, given whole or from the root, as [`Self::dir`] takes it.
+    pub fn relative<'a>(&self, path: &'a Path) -> Result<&'a Path, FileError> {
+        let relative = if path.is_absolute() { path.strip_prefix(&self.root).ok() } else { Some(path) };
+        match relative {
+            Some(relative) if relative.as_os_str().is_empty() => Ok(Path::new(".")),
+            Some(relative) => Ok(relative),
+            None => Err(self.outside(path)),
+        }
+    }
+
+    /// Reads a file in the folder. `None` when there is no such file.
+    pub fn read(&self, path: &Path, limit: u64) -> Result<Option<Vec<u8>>, FileError> {
+        let opened = self.dir.open_with(self.relative(path)?, OpenOptions::new().read(true).custom_flags(NEVER_BLOCK));
+        match opened {
+            // cap-std reports an escape as a refusal that did not come from the system.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none() => {
+                Err(self.outside(path))
+            }
+            opened => read_opened(opened.map(cap_std::fs::File::into_std), &self.root.join(path), limit),
+        }
+    }
+
+    /// [`Self::read`], as text of at most [`TEXT_LIMIT`] bytes.
+    pub fn read_text(&self, path: &Path) -> Result<Option<String>, FileError> {
+        Ok(self.read(path, TEXT_LIMIT)?.as_deref().map(decode))
+    }
+
+    fn outside(&self, path: &Path) -> FileError {
+        FileError::Outside { path: self.root.join(path), root: self.root.clone() }
+    }
+}

@@ -1,0 +1,7 @@
+//! What the host keeps and decides: project trust, the keyring, signed profiles and the audit log.
+//!
+//! This crate knows no engine, model or terminal. It reaches the user through [`user::User`].
+
+pub mod files;
+pub mod paths;
+pub mod user;

@@ -1,0 +1,3 @@
+//! The image recipe and the guest, embedded in the binary, and the link that the host and a guest speak.
+//!
+//! This crate knows no engine, policy or agent: a link runs over any pair of byte streams.

@@ -1,0 +1,1 @@
+//! Every test of Picket, in one binary.
