@@ -1,1 +1,3 @@
 //! Every test of Picket, in one binary.
+
+mod terminal_text;
