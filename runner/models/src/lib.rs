@@ -1,3 +1,28 @@
 //! Messages, provider wire formats and the model catalogue.
 //!
 //! This crate knows no session, zone or keyring: a request brings its own key.
+
+mod completion;
+mod content;
+mod failure;
+mod json;
+mod message;
+mod model;
+mod request;
+mod system;
+mod thinking;
+mod usage;
+
+pub use completion::{Completion, Outcome, Step, StreamEvent};
+pub use content::{Body, Content, ImageContent, TextContent, ThinkingContent, ToolCall, text_of};
+pub use failure::{Failure, FailureKind};
+pub use json::Extra;
+pub use message::{
+    AssistantMessage, BashExecutionMessage, BranchSummaryMessage, CompactionSummaryMessage, CustomMessage, Message,
+    StopReason, ToolResultMessage, UserMessage, now_ms,
+};
+pub use model::{Modality, Model};
+pub use request::{CacheRetention, Headers, Options, Request, RequestHooks};
+pub use system::{SystemMessage, Tool, ToolReference};
+pub use thinking::{ThinkingBudgets, ThinkingLevel, UnknownThinkingLevel};
+pub use usage::{Cost, PriceTier, Prices, Usage};

@@ -1,0 +1,75 @@
+//! Serde support for Pi's JSON, which later releases and extensions add to.
+
+use serde::{Deserialize, Deserializer, Serializer};
+
+/// Fields that Picket does not know. They are written back as they were read.
+pub type Extra = serde_json::Map<String, serde_json::Value>;
+
+/// Declares an enum that is tagged by one field and keeps an object with an unknown tag whole. A known tag with the
+/// wrong fields is an error, which serde's own `untagged` fallback would hide.
+macro_rules! open_enum {
+    ($(#[$doc:meta])* $name:ident by $field:literal { $($tag:literal => $variant:ident($inner:ty),)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, serde::Serialize)]
+        #[serde(tag = $field)]
+        pub enum $name {
+            $(#[serde(rename = $tag)] $variant($inner),)*
+            #[serde(untagged)]
+            Unknown($crate::json::Extra),
+        }
+
+        impl $name {
+            #[doc = concat!("The value of the `", $field, "` field.")]
+            pub fn tag(&self) -> &str {
+                match self {
+                    $(Self::$variant(_) => $tag,)*
+                    Self::Unknown(fields) => fields.get($field).and_then(|tag| tag.as_str()).unwrap_or_default(),
+                }
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                use serde::de::Error;
+                let mut fields = $crate::json::Extra::deserialize(deserializer)?;
+                match fields.get($field).and_then(|tag| tag.as_str()) {
+                    $(Some($tag) => {
+                        fields.shift_remove($field);
+                        serde_json::from_value(fields.into())
+                            .map(Self::$variant)
+                            .map_err(|error| D::Error::custom(format_args!("{} `{}`: {error}", $field, $tag)))
+                    })*
+                    Some(_) => Ok(Self::Unknown(fields)),
+                    None => Err(D::Error::missing_field($field)),
+                }
+            }
+        }
+
+        $(impl From<$inner> for $name {
+            fn from(inner: $inner) -> Self {
+                Self::$variant(inner)
+            }
+        })*
+    };
+}
+pub(crate) use open_enum;
+
+/// Reads `null` as the default, as Pi does with what untyped extensions hand it.
+pub(crate) fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+/// Tells a field that is `null` from one that is absent.
+pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+/// Writes a whole number without a fraction, as JavaScript does.
+pub(crate) fn number<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    let whole = *value as i64;
+    if whole as f64 == *value { serializer.serialize_i64(whole) } else { serializer.serialize_f64(*value) }
+}
