@@ -1,3 +1,7 @@
-//! Every test of Picket, in one binary.
+//! Every test of Picket, in one binary. Most run the real `pi` on a real engine; only the model is scripted.
 
-mod terminal_text;
+#![allow(clippy::unwrap_used)]
+
+mod support;
+
+mod command_line;

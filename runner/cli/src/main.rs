@@ -1,1 +1,38 @@
-fn main() {}
+//! The `pi` command: arguments, subcommands, the modes of a run, and the wiring that joins the other crates.
+
+mod arguments;
+mod commands;
+mod output;
+
+use std::process::ExitCode;
+
+use picket_trust::paths::Paths;
+
+use crate::arguments::Cli;
+
+fn main() -> ExitCode {
+    match start(Cli::from_env()) {
+        Ok(code) => code,
+        Err(error) => {
+            output::error(format!("{error:#}"));
+            if error.is::<arguments::Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+        }
+    }
+}
+
+fn start(cli: Cli) -> anyhow::Result<ExitCode> {
+    let mut paths = Paths::from_env()?;
+    if let Some(folder) = &cli.agent_dir {
+        paths.agent = std::path::absolute(paths.expand(folder))?;
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match cli.command {
+            Some(command) => command.run(&paths).await,
+            None => anyhow::bail!("name a command. See `pi --help`"),
+        }
+    });
+    // A read of standard input may still be blocked, and cannot be interrupted.
+    runtime.shutdown_background();
+    outcome
+}

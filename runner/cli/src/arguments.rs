@@ -1,0 +1,310 @@
+//! The command line. It is Pi's, which has short flags of several letters and lets extensions add long ones.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{ArgAction, CommandFactory, Parser};
+use picket_policy::Level;
+
+use crate::commands::Command;
+
+/// A mistake in the arguments that is found after parsing. The exit code is 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+/// Picket: a Pi-compatible coding agent whose extensions and tools run in containers
+#[derive(Parser)]
+#[command(name = "pi", version, disable_version_flag = true, disable_help_subcommand = true, args_override_self = true)]
+#[command(override_usage = "pi [OPTIONS] [--] [@FILE]... [MESSAGE]...\n       pi <COMMAND>")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// Use this folder in place of ~/.pi/agent
+    #[arg(long, global = true, value_name = "DIR")]
+    pub agent_dir: Option<PathBuf>,
+    /// Print the version
+    #[arg(short, long, action = ArgAction::Version)]
+    version: Option<bool>,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    #[default]
+    Text,
+    Json,
+    Rpc,
+}
+
+/// The arguments of a run of the agent.
+#[derive(Clone, Default, clap::Args)]
+pub struct Run {
+    /// Prompts, sent in turn. @FILE adds a text file or an image to the first
+    #[arg(value_name = "MESSAGE")]
+    pub words: Vec<String>,
+    /// Answer the prompts and exit
+    #[arg(short, long)]
+    pub print: bool,
+    /// What to write on standard output
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: Mode,
+    #[command(flatten)]
+    pub model: ModelFlags,
+    #[command(flatten)]
+    pub session: SessionFlags,
+    #[command(flatten)]
+    pub tools: ToolFlags,
+    #[command(flatten)]
+    pub resources: ResourceFlags,
+    #[command(flatten)]
+    pub sandbox: SandboxFlags,
+    #[command(flatten)]
+    pub lacking: LackingFlags,
+    /// Whether `--help` was given. It is answered once the extensions' flags are known.
+    #[arg(skip)]
+    pub wants_help: bool,
+    /// Long flags that Picket does not know, for extensions to claim.
+    #[arg(skip)]
+    pub extension_flags: Vec<(String, Option<String>)>,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Models")]
+pub struct ModelFlags {
+    /// Look for --model at this provider alone
+    #[arg(long, value_name = "NAME", requires = "model")]
+    pub provider: Option<String>,
+    /// The model: an id or a part of one, as [PROVIDER/]MODEL[:THINKING]
+    #[arg(long, value_name = "PATTERN")]
+    pub model: Option<String>,
+    /// A key for the chosen model, for this run
+    #[arg(long, value_name = "KEY")]
+    pub api_key: Option<String>,
+    /// How much the model thinks
+    #[arg(long, value_name = "LEVEL", value_parser = ["off", "minimal", "low", "medium", "high", "xhigh", "max"])]
+    pub thinking: Option<String>,
+    /// The models to cycle through
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
+    pub models: Vec<String>,
+    /// List the models that have a key, and exit
+    #[arg(long, value_name = "SEARCH", num_args = 0..=1, default_missing_value = "")]
+    pub list_models: Option<String>,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Sessions")]
+pub struct SessionFlags {
+    /// Continue this folder's latest session
+    #[arg(short = 'c', long = "continue")]
+    pub latest: bool,
+    /// Pick a session to resume
+    #[arg(short, long)]
+    pub resume: bool,
+    /// Resume this session, in its own folder
+    #[arg(long, value_name = "PATH|ID")]
+    pub session: Option<String>,
+    /// Open this folder's session with this id, or create it
+    #[arg(long, value_name = "ID", conflicts_with_all = ["session", "latest", "resume"])]
+    pub session_id: Option<String>,
+    /// Copy this session into a new one in this folder
+    #[arg(long, value_name = "PATH|ID", conflicts_with_all = ["session", "latest", "resume", "no_session"])]
+    pub fork: Option<String>,
+    /// Keep sessions in this folder
+    #[arg(long, value_name = "DIR")]
+    pub session_dir: Option<PathBuf>,
+    /// Do not save the session
+    #[arg(long)]
+    pub no_session: bool,
+    /// Name the session
+    #[arg(short, long)]
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Tools")]
+pub struct ToolFlags {
+    /// Enable these tools alone, or change the default set with +NAME and -NAME
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true)]
+    pub tools: Option<Vec<String>>,
+    /// Disable these tools (-xt)
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub exclude_tools: Vec<String>,
+    /// Disable the built-in tools (-nbt)
+    #[arg(long)]
+    pub no_builtin_tools: bool,
+    /// Disable all tools (-nt)
+    #[arg(long)]
+    pub no_tools: bool,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Resources")]
+pub struct ResourceFlags {
+    /// Load an extension in the user zone
+    #[arg(short, long, value_name = "PATH")]
+    pub extension: Vec<String>,
+    /// Load no extensions but those of -e and of the team profile (-ne)
+    #[arg(long)]
+    pub no_extensions: bool,
+    /// Load a skill
+    #[arg(long, value_name = "PATH")]
+    pub skill: Vec<String>,
+    /// Load no skills but those of --skill (-ns)
+    #[arg(long)]
+    pub no_skills: bool,
+    /// Load a prompt template
+    #[arg(long, value_name = "PATH")]
+    pub prompt_template: Vec<String>,
+    /// Load no templates but those of --prompt-template (-np)
+    #[arg(long)]
+    pub no_prompt_templates: bool,
+    /// Do not read AGENTS.md or CLAUDE.md (-nc)
+    #[arg(long)]
+    pub no_context_files: bool,
+    /// Replace the system prompt
+    #[arg(long, value_name = "TEXT|PATH", allow_hyphen_values = true)]
+    pub system_prompt: Option<String>,
+    /// Add to the system prompt
+    #[arg(long, value_name = "TEXT|PATH", allow_hyphen_values = true)]
+    pub append_system_prompt: Vec<String>,
+    /// Start with this theme: dark or light
+    #[arg(long, value_name = "NAME")]
+    pub use_theme: Option<String>,
+}
+
+/// A trust decision for one command.
+#[derive(Clone, Copy, Default, clap::Args)]
+#[group(multiple = false)]
+pub struct TrustFlags {
+    /// Trust the project's resources this time
+    #[arg(short, long)]
+    approve: bool,
+    /// Load the project's resources as restricted this time
+    #[arg(long)]
+    restricted: bool,
+    /// Leave the project's resources out this time (-na)
+    #[arg(long)]
+    no_approve: bool,
+}
+
+impl TrustFlags {
+    pub fn level(self) -> Option<Level> {
+        [(self.approve, Level::Trusted), (self.restricted, Level::Restricted), (self.no_approve, Level::Denied)]
+            .into_iter()
+            .find_map(|(given, level)| given.then_some(level))
+    }
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Trust and sandbox")]
+pub struct SandboxFlags {
+    #[command(flatten)]
+    pub trust: TrustFlags,
+    /// Throw-away homes, and no secrets or forwards
+    #[arg(long)]
+    pub ephemeral: bool,
+    /// Mount a host path too, read-only unless it ends in ":rw"
+    #[arg(long, value_name = "PATH[:rw]")]
+    pub mount: Vec<String>,
+    /// Exit with 1 if policy denied anything
+    #[arg(long)]
+    pub fail_on_denial: bool,
+}
+
+/// Pi's flags that do nothing here. They are parsed so that using one can say so.
+#[derive(Clone, Default, clap::Args)]
+pub struct LackingFlags {
+    #[arg(long, hide = true)]
+    pub export: Option<String>,
+    #[arg(long, hide = true)]
+    pub theme: Vec<String>,
+    #[arg(long, hide = true)]
+    pub tui_mode: Option<String>,
+    #[arg(long, hide = true)]
+    pub verbose: bool,
+    // These three ask for what is always so.
+    #[arg(long, hide = true)]
+    no_themes: bool,
+    #[arg(long, hide = true)]
+    no_mcp: bool,
+    #[arg(long, hide = true)]
+    offline: bool,
+}
+
+const LONG_FORMS: [(&str, &str); 8] = [
+    ("-xt", "--exclude-tools"),
+    ("-nbt", "--no-builtin-tools"),
+    ("-nt", "--no-tools"),
+    ("-ne", "--no-extensions"),
+    ("-ns", "--no-skills"),
+    ("-np", "--no-prompt-templates"),
+    ("-nc", "--no-context-files"),
+    ("-na", "--no-approve"),
+];
+
+impl Cli {
+    /// Parses the process's arguments, or exits with the usage.
+    pub fn from_env() -> Self {
+        let definition = Self::command();
+        let mut given = std::env::args_os().skip(1).peekable();
+        let mut known: Vec<OsString> = vec!["pi".into()];
+        let mut words = Vec::new();
+        let mut extension_flags = Vec::new();
+        let mut wants_help = false;
+        let (mut in_subcommand, mut in_run) = (false, false);
+        while let Some(argument) = given.next() {
+            let text = argument.to_string_lossy();
+            let text = LONG_FORMS.iter().find(|(short, _)| *short == text).map_or(&*text, |(_, long)| long);
+            if text == "--" {
+                if in_subcommand {
+                    known.push(argument)
+                } else {
+                    words.extend(given.by_ref())
+                }
+                known.extend(given.by_ref());
+            } else if in_subcommand || (!in_run && definition.find_subcommand(text).is_some()) {
+                in_subcommand = true;
+                known.push(if text.starts_with("--no-") { text.into() } else { argument });
+            } else if matches!(text, "-h" | "--help") {
+                wants_help = true;
+            } else if !text.starts_with('-') || text.starts_with("---") {
+                // As in Pi, a command's name is a prompt anywhere but first, and front matter is no flag.
+                in_run = true;
+                words.push(argument);
+            } else {
+                let (flag, value) = text.split_once('=').map_or((text, None), |(flag, value)| (flag, Some(value)));
+                let is_value = |next: &OsString| !next.to_string_lossy().starts_with(['-', '@']);
+                in_run |= flag != "--agent-dir";
+                match (find_flag(&definition, flag), flag.strip_prefix("--")) {
+                    (None, Some(name)) => {
+                        let next = || given.next_if(is_value).map(|next| next.to_string_lossy().into_owned());
+                        extension_flags.push((name.to_owned(), value.map(str::to_owned).or_else(next)));
+                    }
+                    (Some(found), _) if value.is_none() && found.get_action().takes_values() => {
+                        let optional = found.get_num_args().is_some_and(|range| range.min_values() == 0);
+                        known.push(text.into());
+                        known.extend(given.next_if(|next| !optional || is_value(next)));
+                    }
+                    _ => known.push(text.into()),
+                }
+            }
+        }
+        if !words.is_empty() {
+            known.push("--".into());
+            known.append(&mut words);
+        }
+        let mut cli = Self::parse_from(known);
+        cli.run.extension_flags = extension_flags;
+        cli.run.wants_help = wants_help;
+        cli
+    }
+}
+
+fn find_flag<'a>(definition: &'a clap::Command, flag: &str) -> Option<&'a clap::Arg> {
+    definition.get_arguments().find(|known| match flag.strip_prefix("--") {
+        Some(long) => known.get_long() == Some(long),
+        None => known.get_short().is_some_and(|short| flag == format!("-{short}")),
+    })
+}

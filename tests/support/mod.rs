@@ -1,0 +1,7 @@
+//! What the tests and the benchmark share.
+
+// Each of the two binaries uses a part.
+#![allow(dead_code)]
+
+pub mod installed;
+pub mod world;
