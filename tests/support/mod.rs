@@ -4,4 +4,5 @@
 #![allow(dead_code)]
 
 pub mod installed;
+pub mod model;
 pub mod world;

@@ -105,7 +105,9 @@ impl Encoder<'_> {
             self.emit(json!({"type": "content_block_stop", "index": index}));
         }
         let reason = self.reason(["end_turn", "tool_use", "max_tokens"]);
-        self.emit(json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": output}}));
+        self.emit(
+            json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": output}}),
+        );
         self.emit(json!({"type": "message_stop"}));
     }
 
@@ -121,9 +123,12 @@ impl Encoder<'_> {
                 Part::Thinking(text) => self.deltas(text, |piece| delta(json!({"reasoning_content": piece}))),
                 Part::Call { name, arguments } => {
                     let function = json!({"name": name, "arguments": ""});
-                    let call = json!({"index": calls, "id": self.id("call", index), "type": "function", "function": function});
+                    let call =
+                        json!({"index": calls, "id": self.id("call", index), "type": "function", "function": function});
                     self.emit(delta(json!({"tool_calls": [call]})));
-                    self.deltas(arguments, |piece| delta(json!({"tool_calls": [{"index": calls, "function": {"arguments": piece}}]})));
+                    self.deltas(arguments, |piece| {
+                        delta(json!({"tool_calls": [{"index": calls, "function": {"arguments": piece}}]}))
+                    });
                     calls += 1;
                 }
             }

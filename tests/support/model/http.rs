@@ -50,7 +50,9 @@ pub(super) fn respond(mut stream: &TcpStream, seen: &Seen, reply: &Reply) -> io:
     };
     if let Some(refusal) = &reply.refusal {
         let (status, kind, body) = match refusal {
-            Refusal::Status(status, text) => (*status, "application/json", encode::error(seen.api, *status, text).into()),
+            Refusal::Status(status, text) => {
+                (*status, "application/json", encode::error(seen.api, *status, text).into())
+            }
             Refusal::Overflow => (400, "application/json", encode::overflow(seen.api).into()),
             Refusal::Raw(body) => (200, "text/event-stream", body.clone()),
         };
@@ -61,7 +63,7 @@ pub(super) fn respond(mut stream: &TcpStream, seen: &Seen, reply: &Reply) -> io:
     let events = encode::stream(seen, reply);
     // Everything leaves in one write unless the reply asks otherwise.
     let mut pending = head(200, "content-type: text/event-stream\r\ntransfer-encoding: chunked");
-    let send = |pending: &mut Vec<u8>, text: &str| -> io::Result<()> {
+    let send = move |pending: &mut Vec<u8>, text: &str| -> io::Result<()> {
         let mut stream = stream;
         let text = if reply.noisy { text.replace('\n', "\r\n") } else { text.to_owned() };
         for piece in text.as_bytes().chunks(reply.split.unwrap_or(usize::MAX)) {

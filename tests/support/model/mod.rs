@@ -24,6 +24,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 
+#[allow(unused_imports)]
 pub use reply::{Gate, Reply};
 pub use seen::{Seen, ToolResult};
 

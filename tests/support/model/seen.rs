@@ -75,7 +75,10 @@ impl Seen {
             rejected: None,
             model,
             system: text(&body["system"]) + &text(&body["systemInstruction"]["parts"]),
-            tools: items(tools).iter().map(|tool| string(&tool.get("function").unwrap_or(tool)["name"]).into()).collect(),
+            tools: items(tools)
+                .iter()
+                .map(|tool| string(&tool.get("function").unwrap_or(tool)["name"]).into())
+                .collect(),
             user_texts: Vec::new(),
             assistant_texts: Vec::new(),
             tool_results: Vec::new(),

@@ -41,7 +41,9 @@ fn is_identifier(text: &str, limit: usize) -> bool {
 
 fn only_fields(object: &Value, known: &str) -> Verdict {
     let mut names = object.as_object().ok_or_else(|| format!("{object} is not an object"))?.keys();
-    names.find(|name| !known.split_whitespace().any(|known| known == *name)).map_or(Ok(()), |name| Err(format!("unknown field {name}")))
+    names
+        .find(|name| !known.split_whitespace().any(|known| known == *name))
+        .map_or(Ok(()), |name| Err(format!("unknown field {name}")))
 }
 
 fn common(seen: &Seen) -> Verdict {
@@ -58,7 +60,10 @@ fn common(seen: &Seen) -> Verdict {
 fn anthropic(seen: &Seen) -> Verdict {
     let body = &seen.body;
     require!(seen.headers.contains_key("anthropic-version"), "anthropic-version is required");
-    only_fields(body, "model messages max_tokens stream system tools tool_choice thinking output_config temperature top_p top_k metadata stop_sequences")?;
+    only_fields(
+        body,
+        "model messages max_tokens stream system tools tool_choice thinking output_config temperature top_p top_k metadata stop_sequences",
+    )?;
     let max_tokens = body["max_tokens"].as_u64().filter(|tokens| *tokens > 0).ok_or("max_tokens is required")?;
     if body["thinking"]["type"] == "enabled" {
         let budget = body["thinking"]["budget_tokens"].as_u64().unwrap_or(0);
@@ -83,7 +88,11 @@ fn anthropic(seen: &Seen) -> Verdict {
         require!(!items(content).is_empty() || !string(content).trim().is_empty(), "a message must have content");
         let results = items(content).iter().take_while(|block| block["type"] == "tool_result").count();
         for block in &items(content)[..results] {
-            require!(waiting.remove(string(&block["tool_use_id"])), "tool_result {} has no tool_use", block["tool_use_id"]);
+            require!(
+                waiting.remove(string(&block["tool_use_id"])),
+                "tool_result {} has no tool_use",
+                block["tool_use_id"]
+            );
             if block["is_error"] == true {
                 require!(block["content"] != "", "content cannot be empty if is_error is true");
                 require!(items(&block["content"]).iter().all(|it| it["type"] == "text"), "an error must be text");
@@ -106,7 +115,9 @@ fn anthropic(seen: &Seen) -> Verdict {
 fn anthropic_block(block: &Value) -> Verdict {
     let valid = match string(&block["type"]) {
         "text" => !string(&block["text"]).trim().is_empty(),
-        "image" => ["image/jpeg", "image/png", "image/gif", "image/webp"].contains(&string(&block["source"]["media_type"])),
+        "image" => {
+            ["image/jpeg", "image/png", "image/gif", "image/webp"].contains(&string(&block["source"]["media_type"]))
+        }
         "thinking" => block["signature"] == signature(Api::Anthropic),
         "redacted_thinking" => block["data"].is_string(),
         "tool_use" => is_identifier(string(&block["id"]), 64) && block["input"].is_object(),
@@ -124,8 +135,14 @@ fn completions(body: &Value) -> Verdict {
     for message in items(&body["messages"]) {
         let (role, content) = (string(&message["role"]), &message["content"]);
         require!(["system", "developer", "user", "assistant", "tool"].contains(&role), "unexpected role {role}");
-        require!(content.is_string() || !items(content).is_empty() || !items(&message["tool_calls"]).is_empty(), "a message must have content");
-        require!(role == "user" || items(content).iter().all(|part| part["type"] == "text"), "only the user may send images");
+        require!(
+            content.is_string() || !items(content).is_empty() || !items(&message["tool_calls"]).is_empty(),
+            "a message must have content"
+        );
+        require!(
+            role == "user" || items(content).iter().all(|part| part["type"] == "text"),
+            "only the user may send images"
+        );
         if role == "tool" {
             require!(waiting.remove(string(&message["tool_call_id"])), "a tool message must answer a call");
             continue;
@@ -142,7 +159,10 @@ fn completions(body: &Value) -> Verdict {
 }
 
 fn responses(body: &Value) -> Verdict {
-    only_fields(body, "model input instructions stream store include reasoning tools tool_choice max_output_tokens temperature top_p text metadata service_tier parallel_tool_calls prompt_cache_key prompt_cache_retention prompt_cache_options")?;
+    only_fields(
+        body,
+        "model input instructions stream store include reasoning tools tool_choice max_output_tokens temperature top_p text metadata service_tier parallel_tool_calls prompt_cache_key prompt_cache_retention prompt_cache_options",
+    )?;
     require!(body["max_output_tokens"].as_u64().is_none_or(|tokens| tokens >= 16), "max_output_tokens is below 16");
     let input = items(&body["input"]);
     require!(!input.is_empty(), "input is required");
@@ -167,7 +187,10 @@ fn responses(body: &Value) -> Verdict {
             }
             "message" => {
                 let side = if item["role"] == "assistant" { "output_" } else { "input_" };
-                require!(items(&item["content"]).iter().all(|part| string(&part["type"]).starts_with(side)), "bad part in {item}");
+                require!(
+                    items(&item["content"]).iter().all(|part| string(&part["type"]).starts_with(side)),
+                    "bad part in {item}"
+                );
             }
             other => return Err(format!("unexpected item {other}")),
         }
@@ -195,7 +218,10 @@ fn google(seen: &Seen) -> Verdict {
         for part in parts {
             only_fields(part, "text thought thoughtSignature inlineData functionCall functionResponse")?;
             let accepted = [signature(Api::Google), "skip_thought_signature_validator"];
-            require!(part["thoughtSignature"].as_str().is_none_or(|it| accepted.contains(&it)), "corrupted thought signature");
+            require!(
+                part["thoughtSignature"].as_str().is_none_or(|it| accepted.contains(&it)),
+                "corrupted thought signature"
+            );
         }
         let first_call = parts.iter().find(|part| part["functionCall"].is_object());
         let signed = first_call.is_none_or(|call| call["thoughtSignature"].is_string());
