@@ -5,3 +5,4 @@
 mod support;
 
 mod command_line;
+mod guest_types;

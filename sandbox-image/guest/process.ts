@@ -1,0 +1,142 @@
+// Runs programs for the host.
+
+import { type Handlers, Stream } from "./link.ts";
+import type { Command, Exit, Requests, Spill } from "./messages/process.ts";
+
+/** After the exit, how long a pipe that a background process holds may keep the call waiting. */
+const GRACE_MS = 100;
+/** After the exit, more than any pipe held at that moment. What follows is a background process's. */
+const GRACE_BYTES = 2 << 20;
+const STDERR_LIMIT = 64 << 10;
+const NEWLINE = 10;
+
+type Sink = (chunk: Uint8Array) => unknown;
+
+export const handlers: Handlers<Requests> = {
+  async "process.spawn"({ command, stream: id }, signal): Promise<Exit> {
+    using stream = Stream.take(id);
+    using spill = command.spill && new SpillFile(command.spill);
+    const child = start(command);
+    signal.addEventListener("abort", () => killGroup(child.pid));
+    if (command.stdin) void feed(stream, child.stdin);
+
+    const output: Sink = (chunk) => {
+      spill?.add(chunk);
+      return stream.write(chunk);
+    };
+    let stderr = "";
+    const decoder = new TextDecoder();
+    const errors: Sink = (chunk) => stderr.length < STDERR_LIMIT && (stderr += decoder.decode(chunk, { stream: true }));
+    const [status] = await Promise.all([
+      child.status,
+      forward(child.stdout, output, child.status),
+      command.mergeStderr || forward(child.stderr, errors, child.status),
+    ]);
+    return { code: status.code, signal: status.signal, stderr, spillError: spill?.error ?? null };
+  },
+};
+
+function start({ program, args, cwd, env, stdin, mergeStderr }: Command): Deno.ChildProcess {
+  // Only one shared pipe keeps the two streams in the order in which they were written.
+  if (mergeStderr) [program, args] = ["/bin/sh", ["-c", 'exec "$@" 2>&1', "sh", program, ...args]];
+  const streams = { stdin: stdin ? "piped" : "null", stdout: "piped", stderr: mergeStderr ? "null" : "piped" } as const;
+  const child = new Deno.Command(program, { args, cwd, env, detached: true, ...streams }).spawn();
+  try {
+    // When memory runs out, the kernel should end the command, not the guest.
+    Deno.writeTextFileSync(`/proc/${child.pid}/oom_score_adj`, "1000");
+  } catch {
+    // It has exited already.
+  }
+  return child;
+}
+
+function killGroup(leader: number): void {
+  try {
+    Deno.kill(-leader, "SIGKILL");
+  } catch (error) {
+    if (!(error instanceof Deno.errors.NotFound)) console.error(error);
+  }
+}
+
+async function feed(stream: Stream, stdin: WritableStream<Uint8Array>): Promise<void> {
+  // A program may close its input early. The rest is still read, so that the host's writing ends.
+  const writer = stdin.getWriter();
+  for await (const chunk of stream) await writer.write(chunk).catch(() => {});
+  await writer.close().catch(() => {});
+}
+
+/**
+ * Copies a pipe to `sink` until it ends or, once the program has exited, until the grace is used up. From then on the
+ * pipe is emptied into nothing, so that a background process neither blocks nor dies on it.
+ */
+function forward(pipe: ReadableStream<Uint8Array>, sink: Sink, exited: Promise<unknown>): Promise<void> {
+  const { promise, resolve, reject } = Promise.withResolvers<void>();
+  let state: "running" | "grace" | "over" = "running";
+  let bytesLeft = GRACE_BYTES;
+  let sending = false;
+  let timer: ReturnType<typeof setInterval> | undefined;
+  const finish = () => {
+    state = "over";
+    clearInterval(timer);
+    resolve();
+  };
+  void exited.then(() => {
+    if (state === "over") return;
+    state = "grace";
+    // Ticks, not one deadline: a busy machine or a slow host must not cut off what is already in the pipe.
+    let ticks = 10;
+    timer = setInterval(() => !sending && --ticks === 0 && finish(), GRACE_MS / ticks);
+  });
+  const take = async (chunk: Uint8Array) => {
+    if (state === "over") return;
+    sending = true;
+    await sink(chunk);
+    sending = false;
+    if (state === "grace" && (bytesLeft -= chunk.length) < 0) finish();
+  };
+  (async () => {
+    for await (const chunk of pipe) await take(chunk);
+  })().catch(reject).finally(finish);
+  return promise;
+}
+
+class SpillFile {
+  error: string | undefined;
+  readonly #spill: Spill;
+  readonly #held: Uint8Array[] = [];
+  #size = 0;
+  #lines = 0;
+  #file: Deno.FsFile | undefined;
+
+  constructor(spill: Spill) {
+    this.#spill = spill;
+  }
+
+  add(chunk: Uint8Array): void {
+    if (this.error) return;
+    this.#held.push(chunk);
+    this.#size += chunk.length;
+    if (this.#size <= this.#spill.overBytes) {
+      for (const byte of chunk) if (byte === NEWLINE) this.#lines++;
+      if (this.#lines < this.#spill.atLines) return;
+    }
+    try {
+      this.#file ??= this.#create();
+      for (let rest of this.#held.splice(0)) {
+        while (rest.length > 0) rest = rest.subarray(this.#file.writeSync(rest));
+      }
+    } catch (error) {
+      this.error = String(error);
+    }
+  }
+
+  #create(): Deno.FsFile {
+    const { path } = this.#spill;
+    Deno.mkdirSync(path.slice(0, path.lastIndexOf("/") + 1), { recursive: true });
+    return Deno.createSync(path);
+  }
+
+  [Symbol.dispose](): void {
+    this.#file?.close();
+  }
+}

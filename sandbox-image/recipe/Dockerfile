@@ -1,0 +1,38 @@
+# The sandbox image: Picket's runtime, laid over any glibc base. `pi image build` sets both arguments.
+ARG DEBIAN
+ARG BASE
+
+# The host's CA bundle and npm configuration are used in this stage alone, which is no part of the result.
+FROM $DEBIAN AS runtime
+RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends npm
+WORKDIR /opt/picket
+COPY package.json package-lock.json ./
+COPY host /host
+RUN NODE_EXTRA_CA_CERTS=/host/ca.crt npm ci --userconfig /host/npmrc --ignore-scripts --no-audit --no-fund \
+ && find node_modules -type f -name '*.map' -delete \
+ && mkdir bin guest \
+ && ln -sr node_modules/@deno/linux-*/deno node_modules/node-linux-*/bin/node node_modules/@vscode/ripgrep-*/bin/rg bin \
+ && ln -sr node_modules/npm/bin/npm-cli.js bin/npm \
+ && ln -sr node_modules/npm/bin/npx-cli.js bin/npx \
+ && chmod -R a+rX . && chmod a+x bin/*
+
+FROM $BASE
+USER root
+# Where there is apt, the usual tools are filled in. Any other base brings its own, bash at the least.
+RUN missing=; \
+    for tool in bash:bash git:git curl:curl make:make ps:procps python3:python3-venv cc:gcc cc:libc6-dev; do \
+      command -v "${tool%:*}" >/dev/null || missing="$missing ${tool#*:}"; \
+    done; \
+    command -v python3 >/dev/null || missing="$missing python3-pip"; \
+    [ -e /etc/ssl/certs/ca-certificates.crt ] || missing="$missing ca-certificates"; \
+    if [ -n "$missing" ] && command -v apt-get >/dev/null; then \
+      apt-get update \
+      && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $missing \
+      && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb || exit; \
+    fi; \
+    command -v bash >/dev/null || { echo "The base image has no bash." >&2; exit 1; }
+COPY --from=runtime /opt/picket /opt/picket
+# The base's own node, npm and rg win. The mount points exist already, which saves the engine work at each start.
+RUN for tool in node npm npx rg; do command -v $tool >/dev/null || ln -s /opt/picket/bin/$tool /usr/local/bin; done \
+ && mkdir -p /picket/home /picket/cache \
+ && { /opt/picket/bin/deno --version || { echo "The base image must be built on glibc." >&2; exit 1; }; }

@@ -1,0 +1,44 @@
+//! The link's messages, defined once. The guest's types in `guest/messages/` are generated from them.
+//!
+//! An area is a file here that ends in one `messages!` block, and a line in [`typescript`]. A method's name starts
+//! with the prefix under which `guest/main.ts` finds its handler. `UPDATE_GUEST_TYPES=1 cargo test guest_types`
+//! writes the generated files.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+mod declarations;
+use declarations::Declarations;
+
+/// What the host can send to a zone, as a call or as a notification.
+pub trait Request: Serialize {
+    const METHOD: &'static str;
+    type Reply: DeserializeOwned;
+}
+
+/// Declares an area's requests as `"method": Params => Reply`, then any other types that its guest code needs.
+macro_rules! messages {
+    (requests { $($method:literal: $params:ty => $reply:ty),* $(,)? } $(types { $($other:ty),* $(,)? })?) => {
+        $(impl $crate::messages::Request for $params {
+            const METHOD: &'static str = $method;
+            type Reply = $reply;
+        })*
+
+        pub(super) fn declare(declarations: &mut $crate::messages::Declarations) {
+            $(declarations.request::<$params, $reply>($method);)*
+            $($(declarations.add::<$other>();)*)?
+        }
+    };
+}
+
+pub mod files;
+pub mod process;
+
+/// Each generated file of `guest/messages/`: its name without the extension, and its text.
+pub fn typescript() -> Vec<(&'static str, String)> {
+    let mut areas = Vec::new();
+    let mut area = |name, declare| areas.push((name, Declarations::render(declare)));
+    area("files", files::declare);
+    area("process", process::declare);
+    areas
+}
