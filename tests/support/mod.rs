@@ -5,4 +5,6 @@
 
 pub mod installed;
 pub mod model;
+pub mod rpc;
+pub mod upstream;
 pub mod world;
