@@ -1,0 +1,95 @@
+//! Verdicts on tools, models, extensions and workspace paths.
+
+use std::path::Path;
+
+use crate::value::joined;
+use crate::{
+    Access, AllowList, Decision, Grant, NamePattern, Policy, Remedy, Sourced, Table, Verdict, WorkspacePattern,
+};
+
+impl Policy {
+    pub fn tool(&self, name: &str) -> Verdict {
+        let subject = format!("the tool {name}");
+        let find = |rules: &[Sourced<NamePattern>]| rules.iter().find(|rule| rule.value.matches(name)).cloned();
+        if let Some(rule) = find(&self.tools.deny) {
+            return Verdict::by(Decision::Deny, &subject, "tools.deny", &rule);
+        }
+        match (find(&self.tools.ask), find(&self.tools.approved)) {
+            (None, _) => Verdict::unopposed(&subject, "no rule names it"),
+            (Some(_), Some(rule)) => Verdict::by(Decision::Allow, &subject, "tools.approved", &rule),
+            (Some(rule), None) => Verdict::by(Decision::Ask, &subject, "tools.ask", &rule)
+                .with_remedy(self.remedy(Grant::Tool(name.to_owned()))),
+        }
+    }
+
+    pub fn model(&self, provider: &str, id: &str) -> Verdict {
+        let name = format!("{provider}/{id}");
+        self.listed(&self.models, &format!("the model {name}"), &[&name], Grant::Model(name.clone()))
+    }
+
+    /// Whether a personal extension loads. `source` is its package's source as settings have it, else its full path.
+    pub fn extension(&self, source: &str) -> Verdict {
+        // `npm:pi-btw` names every version of the package, but not `npm:pi-btw@npm:another`.
+        let is_version = |version: &str| !version.contains([':', '/']);
+        let package = source.rsplit_once('@').filter(|(_, version)| !source.starts_with('/') && is_version(version));
+        let names = [source, package.map_or(source, |(package, _)| package)];
+        self.listed(&self.extensions, &format!("the extension {source}"), &names, Grant::Extension(source.to_owned()))
+    }
+
+    /// Whether the policy's own keys let a zone use the host's file at `relative`, from the workspace's root.
+    pub fn workspace_path(&self, relative: &Path, access: Access) -> Verdict {
+        let subject = format!("{} {}", if access == Access::Read { "reading" } else { "writing" }, relative.display());
+        let deny = |key: &str, rules: &[Sourced<WorkspacePattern>]| {
+            let rule = rules.iter().find(|rule| rule.value.covers(relative))?;
+            Some(Verdict::by(Decision::Deny, &subject, key, rule))
+        };
+        let sandbox = &self.sandbox;
+        let whole = if access <= sandbox.workspace.value { Decision::Allow } else { Decision::Deny };
+        deny("sandbox.hide", &sandbox.hide)
+            .or_else(|| deny("sandbox.private", &sandbox.private))
+            .or_else(|| deny("sandbox.protect", &sandbox.protect).filter(|_| access == Access::Write))
+            .unwrap_or_else(|| Verdict::by(whole, &subject, "sandbox.workspace", &sandbox.workspace))
+    }
+
+    /// Whether a zone can use the host's file at `path`, outside the workspace. The innermost mount decides.
+    pub fn outside_path(&self, path: &Path, access: Access) -> Verdict {
+        let subject = format!("{} {}", if access == Access::Read { "reading" } else { "writing" }, path.display());
+        let mounts = self.sandbox.mounts.iter().filter(|mount| path.starts_with(&mount.value.path));
+        match mounts.max_by_key(|mount| (mount.value.path.components().count(), mount.value.access)) {
+            Some(mount) => {
+                let decision = if access <= mount.value.access { Decision::Allow } else { Decision::Deny };
+                Verdict::by(decision, &subject, "sandbox.mounts", mount)
+            }
+            None => {
+                let mount = format!("{}{}", path.display(), if access == Access::Write { ":rw" } else { "" });
+                let command = Remedy::Run(format!("pi --mount {}", crate::grant::quoted(&mount)));
+                let remedy = self.locks.get(&Table::Sandbox).map_or(command, |lock| Remedy::Locked(lock.clone()));
+                Verdict::refusal(subject, "it is outside the workspace and every mount", Some(remedy))
+            }
+        }
+    }
+
+    /// The grant, unless a lock would make it void.
+    pub fn remedy(&self, grant: Grant) -> Remedy {
+        self.locks.get(&grant.table()).map_or(Remedy::Grant(grant), |lock| Remedy::Locked(lock.clone()))
+    }
+
+    fn listed(&self, list: &AllowList, subject: &str, names: &[&str], grant: Grant) -> Verdict {
+        let key = format!("{}.allow", grant.table());
+        let has_it = |list: &&Sourced<Vec<NamePattern>>| {
+            list.value.iter().any(|pattern| names.iter().any(|name| pattern.matches(name)))
+        };
+        let by = |decision, list: &Sourced<Vec<NamePattern>>| {
+            Verdict::by(decision, subject, &key, &list.clone().map(|patterns| format!("[{}]", joined(patterns))))
+        };
+        let allowing = list.any_of.iter().find(has_it);
+        if let (None, Some(first)) = (allowing, list.any_of.first()) {
+            return by(Decision::Deny, first).with_remedy(self.remedy(grant));
+        }
+        match (list.each_of.iter().find(|list| !has_it(list)), allowing.or(list.each_of.first())) {
+            (Some(narrowing), _) => by(Decision::Deny, narrowing),
+            (None, Some(allowing)) => by(Decision::Allow, allowing),
+            (None, None) => Verdict::unopposed(subject, &format!("{key} is not set")),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Reads one layer's file, and says where and why it is wrong.
+
+use std::path::{Path, PathBuf};
+
+use crate::document::{At, Document, Tables};
+use crate::{Layer, NetworkRule, RequiredProfile, Source, Sourced};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}:{line}: {problem}", path.display())]
+pub struct PolicyError {
+    pub path: PathBuf,
+    pub line: usize,
+    /// What is wrong, and what to write instead.
+    pub problem: String,
+}
+
+/// One layer, read and checked.
+#[derive(Clone, Debug)]
+pub struct PolicyFile {
+    pub(crate) layer: Layer,
+    pub(crate) document: Document,
+    /// The tables for every project.
+    pub(crate) tables: Tables,
+    path: PathBuf,
+    line_starts: Vec<usize>,
+}
+
+impl PolicyFile {
+    /// `path` is what errors and sources call the file.
+    pub fn parse(layer: Layer, path: &Path, text: &str) -> Result<Self, PolicyError> {
+        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        let mut file = Self {
+            layer,
+            path: path.to_owned(),
+            line_starts,
+            document: Document::default(),
+            tables: Tables::default(),
+        };
+        file.document = toml::from_str(text).map_err(|error| file.explain(&error, text))?;
+        file.tables = file.document.take_tables();
+        file.check_version(file.document.version.as_ref())?;
+        file.check_layer()?;
+        [&file.tables].into_iter().chain(file.document.projects.values()).try_for_each(|tables| file.check(tables))?;
+        Ok(file)
+    }
+
+    pub fn layer(&self) -> Layer {
+        self.layer
+    }
+
+    /// The file's `network.allow` entries. In the project layer, they are the requests that a review shows.
+    pub fn requests(&self) -> impl Iterator<Item = &NetworkRule> {
+        self.tables.network.allow.iter().map(|rule| &rule.value().0)
+    }
+
+    /// The file's demand for a team profile, if it makes one.
+    pub fn required_profile(&self) -> Option<Sourced<RequiredProfile>> {
+        self.document.profile.as_ref().filter(|profile| profile.value().required).map(|profile| self.sourced(profile))
+    }
+
+    pub(crate) fn sourced<T: Clone>(&self, at: &At<T>) -> Sourced<T> {
+        Sourced { value: at.value().clone(), source: self.source(at.offset()) }
+    }
+
+    pub(crate) fn source(&self, offset: usize) -> Source {
+        Source::File { layer: self.layer, path: self.path.clone(), line: self.line(offset) }
+    }
+
+    fn line(&self, offset: usize) -> usize {
+        self.line_starts.partition_point(|start| *start <= offset)
+    }
+
+    fn error(&self, offset: usize, problem: impl Into<String>) -> PolicyError {
+        PolicyError { path: self.path.clone(), line: self.line(offset), problem: problem.into() }
+    }
+
+    /// A newer format may have keys that this one lacks, so its version is the better thing to report.
+    fn explain(&self, error: &toml::de::Error, text: &str) -> PolicyError {
+        #[derive(serde::Deserialize)]
+        struct Versioned {
+            version: At<u32>,
+        }
+        let version = toml::from_str::<Versioned>(text).ok().map(|file| file.version);
+        self.check_version(version.as_ref())
+            .err()
+            .unwrap_or_else(|| self.error(error.span().map_or(0, |span| span.start), with_suggestion(error.message())))
+    }
+
+    fn check_version(&self, version: Option<&At<u32>>) -> Result<(), PolicyError> {
+        match version.filter(|version| *version.value() != VERSION) {
+            Some(version) => Err(self.error(
+                version.offset(),
+                format!("this Picket reads policy version {VERSION}, not {}. Update Picket", version.value()),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn check_layer(&self) -> Result<(), PolicyError> {
+        let Document { lock, profile, projects, .. } = &self.document;
+        if let Some(lock) = lock.first().filter(|_| self.layer > Layer::Team) {
+            return Err(self.error(lock.offset(), "only the system and team layers can lock. Remove `lock`"));
+        }
+        if let Some(profile) = profile.as_ref().filter(|_| self.layer != Layer::System) {
+            return Err(self.error(profile.offset(), "only the system layer can require a profile. Remove `[profile]`"));
+        }
+        for key in projects.keys() {
+            let root = Path::new(key.get_ref());
+            if self.layer == Layer::Project {
+                let problem = "a project's own policy has no `projects`. Move its tables to the top level";
+                return Err(self.error(key.span().start, problem));
+            } else if !root.is_absolute() && !root.starts_with("~") {
+                return Err(self.error(key.span().start, format!("{root:?} is a relative path. Start it with / or ~/")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self, tables: &Tables) -> Result<(), PolicyError> {
+        for rule in &tables.network.allow {
+            rule.value().0.host.check_grantable().map_err(|invalid| self.error(rule.offset(), invalid.to_string()))?;
+        }
+        if let Some(rule) = tables.network.deny.iter().find(|rule| rule.value().0.addresses.is_some()) {
+            return Err(self.error(rule.offset(), "`addresses` has no meaning in a denial. Remove it"));
+        }
+        if let Some(tool) = tables.tools.approved.first().filter(|_| self.layer != Layer::User) {
+            return Err(self.error(tool.offset(), "only the user's layer can approve a tool. Remove `approved`"));
+        }
+        let mut names = [&tables.sandbox.image, &tables.sandbox.runtime].into_iter().flatten();
+        let is_name = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic());
+        match names.find(|name| !is_name(name.value())) {
+            Some(name) => Err(self.error(name.offset(), "this name is empty or holds a space. Correct or remove it")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Serde's messages about an unknown key or choice quote the unknown word, then the known ones.
+fn with_suggestion(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let (true, Some(unknown)) = (message.starts_with("unknown "), quoted.next()) else {
+        return message.trim_end().to_owned();
+    };
+    let kind = if message.starts_with("unknown field") { "key" } else { "value" };
+    let known: Vec<_> = quoted.collect();
+    let likeness = |word: &str| strsim::jaro_winkler(&unknown.to_lowercase(), word);
+    match known.iter().filter(|word| likeness(word) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(word) => format!("unknown {kind} `{unknown}`. Did you mean `{word}`?"),
+        None => format!("unknown {kind} `{unknown}`. Use one of: {}", known.join(", ")),
+    }
+}

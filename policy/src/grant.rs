@@ -1,0 +1,118 @@
+//! One more entry in the user's policy: the command that writes it, and the edit that keeps the rest of the file.
+
+use std::path::Path;
+
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Value};
+
+use crate::{NetworkRule, Table};
+
+#[derive(Clone, Debug)]
+pub enum Grant {
+    Host(NetworkRule),
+    Forward(u16),
+    /// Stops `tools.ask` from asking about this tool.
+    Tool(String),
+    Model(String),
+    Extension(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum EditError {
+    #[error("it is not TOML: {0}")]
+    Syntax(#[from] toml_edit::TomlError),
+    #[error("its `{0}` is not the table or list that it should be")]
+    Shape(String),
+}
+
+impl Grant {
+    pub fn table(&self) -> Table {
+        match self {
+            Self::Host(_) | Self::Forward(_) => Table::Network,
+            Self::Tool(_) => Table::Tools,
+            Self::Model(_) => Table::Models,
+            Self::Extension(_) => Table::Extensions,
+        }
+    }
+
+    /// The shell command that makes this grant.
+    pub fn command(&self) -> String {
+        let arguments = match self {
+            Self::Host(rule) => {
+                let mut words = vec![quoted(&rule.host.to_string())];
+                for (key, list) in rule.lists() {
+                    let flag = if key == "addresses" { "address" } else { key.trim_end_matches('s') };
+                    words.extend(list.iter().map(|item| format!("--{flag} {}", quoted(item))));
+                }
+                words.join(" ")
+            }
+            Self::Forward(port) => format!("--forward {port}"),
+            Self::Tool(name) => format!("--tool {}", quoted(name)),
+            Self::Model(name) => format!("--model {}", quoted(name)),
+            Self::Extension(source) => format!("--extension {}", quoted(source)),
+        };
+        format!("pi policy allow {arguments}")
+    }
+
+    /// The policy `text` with this grant added, for one project or for all. Comments and layout stay.
+    pub fn add_to(&self, text: &str, project: Option<&Path>) -> Result<String, EditError> {
+        let mut document: DocumentMut = if text.trim().is_empty() { "version = 1\n" } else { text }.parse()?;
+        let scope = project.into_iter().flat_map(|root| ["projects".to_owned(), root.to_string_lossy().into_owned()]);
+        let mut item = document.as_item_mut();
+        for name in scope.chain([self.table().to_string()]) {
+            let mut fresh = toml_edit::Table::new();
+            fresh.set_implicit(true);
+            let fresh = if item.is_inline_table() { toml_edit::value(InlineTable::new()) } else { Item::Table(fresh) };
+            item = child(item, &name, fresh)?;
+        }
+        let (key, value) = self.entry();
+        let list = child(item, key, toml_edit::value(Array::new()))?;
+        // `[[network.allow]]` tables become the list that they stand for.
+        list.make_value();
+        let list = list.as_array_mut().ok_or_else(|| EditError::Shape(key.to_owned()))?;
+        if !list.iter().any(|listed| listed.clone().decorated("", "").to_string() == value.to_string()) {
+            push_in_style(list, value);
+        }
+        let edited = document.to_string();
+        Ok(if text.contains("\r\n") { edited.replace("\r\n", "\n").replace('\n', "\r\n") } else { edited })
+    }
+
+    fn entry(&self) -> (&'static str, Value) {
+        match self {
+            Self::Host(rule) if rule.lists().is_empty() => ("allow", rule.host.to_string().into()),
+            Self::Host(rule) => {
+                let lists = rule.lists().into_iter().map(|(key, list)| (key, Value::from_iter(list)));
+                ("allow", [("host", Value::from(rule.host.to_string()))].into_iter().chain(lists).collect())
+            }
+            Self::Forward(port) => ("forward", i64::from(*port).into()),
+            // These names come from zones and models, so none of them may turn into a wildcard.
+            Self::Tool(name) => ("approved", literal(name).into()),
+            Self::Model(name) | Self::Extension(name) => ("allow", literal(name).into()),
+        }
+    }
+}
+
+fn literal(name: &str) -> String {
+    globset::escape(&name.replace('\\', "\\\\"))
+}
+
+fn child<'a>(item: &'a mut Item, key: &str, fresh: Item) -> Result<&'a mut Item, EditError> {
+    Ok(item.as_table_like_mut().ok_or_else(|| EditError::Shape(key.to_owned()))?.entry(key).or_insert(fresh))
+}
+
+/// In a list with one entry to a line, the new entry gets a line of its own, after any comment on the last.
+fn push_in_style(list: &mut Array, value: Value) {
+    let trailing = list.trailing().as_str().unwrap_or_default().to_owned();
+    match trailing.rsplit_once('\n') {
+        Some((comments, indent)) => {
+            list.push_formatted(value.decorated(format!("{comments}\n{indent}  "), ""));
+            list.set_trailing(format!("\n{indent}"));
+            list.set_trailing_comma(true);
+        }
+        None => list.push(value),
+    }
+}
+
+/// `word`, as one word of a shell command.
+pub(crate) fn quoted(word: &str) -> String {
+    shlex::try_quote(&word.replace('\0', "")).unwrap_or_default().into_owned()
+}

@@ -1,0 +1,233 @@
+//! Layering. A layer is free, or it is bound (by a lock above it, or by being the project's) and can only tighten.
+//!
+//! | Kind of key            | Free layer      | Bound layer          |
+//! |------------------------|-----------------|----------------------|
+//! | a list of restrictions | adds            | adds                 |
+//! | a list of grants       | adds            | ignored              |
+//! | a limit                | replaces        | replaces if tighter  |
+//! | an allow list          | adds            | intersects           |
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use crate::document::{self, At, Tables};
+use crate::rule::WrittenRule;
+use crate::{
+    AllowList, ExtraMount, Ignored, Layer, NamePattern, NetworkRule, Policy, PolicyFile, Secret, Source, Sourced,
+    Table, Variable,
+};
+
+/// Where the policy is used.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    /// What `~` stands for.
+    pub home: &'a Path,
+    /// Whether the folder that a `[projects."PATH"]` names is this run's project.
+    pub is_project: &'a dyn Fn(&Path) -> bool,
+}
+
+/// What becomes of the project layer's `network.allow`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requests {
+    /// A stored `trusted` decision covers the file. A lock on `network` still refuses them.
+    Granted,
+    Withheld,
+}
+
+impl Policy {
+    /// Merges files that are given highest first. A project's requests are withheld: see [`Self::with_project`].
+    pub fn merge(files: &[PolicyFile], place: Place<'_>) -> Self {
+        files.iter().fold(Self::default(), |policy, file| policy.with_file(file, place, Requests::Withheld))
+    }
+
+    /// Adds the project's layer below the others.
+    #[must_use]
+    pub fn with_project(self, file: &PolicyFile, home: &Path, requests: Requests) -> Self {
+        self.with_file(file, Place { home, is_project: &|_| false }, requests)
+    }
+
+    /// Adds a `--mount`, unless `sandbox` is locked.
+    pub fn add_mount(&mut self, mount: ExtraMount) -> Result<(), Box<Ignored>> {
+        if let Some(reason) = self.lock_reason(Table::Sandbox) {
+            let (key, value) = ("sandbox.mounts".to_owned(), mount.to_string());
+            return Err(Box::new(Ignored { key, value, source: Source::CommandLine, reason }));
+        }
+        self.sandbox.mounts.push(Sourced { value: mount, source: Source::CommandLine });
+        Ok(())
+    }
+
+    fn lock_reason(&self, table: Table) -> Option<String> {
+        self.locks.get(&table).map(|lock| format!("`{table}` is locked by the {lock}"))
+    }
+
+    fn with_file(mut self, file: &PolicyFile, place: Place<'_>, requests: Requests) -> Self {
+        let projects = file.document.projects.iter();
+        let here = projects.filter(|(root, _)| (place.is_project)(&expand(Path::new(root.get_ref()), place.home)));
+        for tables in [&file.tables].into_iter().chain(here.map(|(_, tables)| tables)) {
+            self.add_tables(file, tables, place.home, requests);
+        }
+        // A file's locks bind only the files below it.
+        for lock in &file.document.lock {
+            self.locks.entry(*lock.value()).or_insert_with(|| file.source(lock.offset()));
+        }
+        self.required_profiles.extend(file.required_profile());
+        self.withhold_secret_variables();
+        self
+    }
+
+    fn add_tables(&mut self, file: &PolicyFile, tables: &Tables, home: &Path, requests: Requests) {
+        let Tables { sandbox, network, secrets, trust, models, tools, extensions } = tables;
+        self.merging(file, Table::Sandbox, |merge, policy| merge.sandbox(policy, sandbox, home));
+        self.merging(file, Table::Network, |merge, policy| merge.network(policy, network, requests));
+        self.merging(file, Table::Secrets, |merge, policy| {
+            for (name, secret) in secrets {
+                merge.secret(policy, name.get_ref(), Sourced { value: secret, source: file.source(name.span().start) });
+            }
+        });
+        self.merging(file, Table::Trust, |merge, policy| {
+            merge.limit("max", &mut policy.max_trust, merge.one(&trust.max))
+        });
+        self.merging(file, Table::Models, |merge, policy| merge.allow_list(&mut policy.models, &models.allow, home));
+        self.merging(file, Table::Tools, |merge, policy| {
+            policy.tools.ask.extend(merge.all(&tools.ask));
+            policy.tools.deny.extend(merge.all(&tools.deny));
+            merge.grants("approved", &mut policy.tools.approved, merge.all(&tools.approved));
+        });
+        self.merging(file, Table::Extensions, |merge, policy| {
+            merge.allow_list(&mut policy.extensions, &extensions.allow, home);
+        });
+    }
+
+    fn merging(&mut self, file: &PolicyFile, table: Table, step: impl FnOnce(&mut Merge<'_>, &mut Self)) {
+        let as_project = (file.layer == Layer::Project).then(|| "a project's policy can only tighten".to_owned());
+        let mut merge = Merge { file, table, bound: self.lock_reason(table).or(as_project), ignored: Vec::new() };
+        step(&mut merge, self);
+        self.ignored.append(&mut merge.ignored);
+    }
+}
+
+fn expand(path: &Path, home: &Path) -> PathBuf {
+    path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| home.join(rest))
+}
+
+/// One table of one file, on its way into the policy.
+struct Merge<'a> {
+    file: &'a PolicyFile,
+    table: Table,
+    /// Why the file can only tighten this table. `None` when it is free.
+    bound: Option<String>,
+    ignored: Vec<Ignored>,
+}
+
+impl Merge<'_> {
+    // The tables are taken apart in full, so that a new key cannot go without a rule for merging it.
+    fn sandbox(&mut self, policy: &mut Policy, table: &document::Sandbox, home: &Path) {
+        let document::Sandbox { image, runtime, workspace, memory, cpus, pids, hide, protect, private, mounts, env } =
+            table;
+        let merged = &mut policy.sandbox;
+        self.choice("image", &mut merged.image, self.one(image));
+        self.choice("runtime", &mut merged.runtime, self.one(runtime));
+        self.limit("workspace", &mut merged.workspace, self.one(workspace));
+        self.limit("memory", &mut merged.memory, self.one(memory));
+        self.limit("pids", &mut merged.pids, self.one(pids).map(|pids| pids.map(u32::from)));
+        match &mut merged.cpus {
+            Some(current) => self.limit("cpus", current, self.one(cpus)),
+            unlimited => *unlimited = self.one(cpus),
+        }
+        merged.hide.extend(self.all(hide));
+        merged.protect.extend(self.all(protect));
+        merged.private.extend(self.all(private));
+        let expanded = |mount: ExtraMount| ExtraMount { path: expand(&mount.path, home), ..mount };
+        self.grants("mounts", &mut merged.mounts, self.all(mounts).into_iter().map(|mount| mount.map(expanded)));
+        self.grants("env", &mut merged.env, self.all(env));
+    }
+
+    fn network(&mut self, policy: &mut Policy, table: &document::Network, requests: Requests) {
+        let document::Network { allow, deny, forward, unlisted } = table;
+        let merged = &mut policy.network;
+        merged.deny.extend(self.rules(deny));
+        self.grants("forward", &mut merged.forward, self.all(forward).into_iter().map(|port| port.map(u16::from)));
+        self.limit("unlisted", &mut merged.unlisted, self.one(unlisted));
+        // The one exception to the project's bound. It comes last, so that it frees no other key.
+        if self.file.layer == Layer::Project && !policy.locks.contains_key(&Table::Network) {
+            self.bound = (requests == Requests::Withheld)
+                .then(|| "it is a request, which only a stored `pi trust allow` grants".to_owned());
+        }
+        self.grants("allow", &mut merged.allow, self.rules(allow));
+    }
+
+    /// A bound layer can take hosts and zones from a secret that is granted above it, and nothing else.
+    fn secret(&mut self, policy: &mut Policy, name: &Variable, written: Sourced<&Secret>) {
+        if self.bound.is_none() {
+            policy.secrets.insert(name.clone(), written.map(Secret::clone));
+            return;
+        }
+        let Some(Sourced { value: granted, .. }) = policy.secrets.get_mut(name) else {
+            return self.ignore(name.as_str(), written);
+        };
+        let mut hosts = written.value.hosts.clone();
+        hosts.retain(|host| granted.hosts.iter().any(|wider| wider.includes(host)));
+        granted.hosts = hosts;
+        granted.zones.retain(|zone| written.value.zones.contains(zone));
+        if granted != written.value {
+            self.ignore(name.as_str(), written);
+        }
+    }
+
+    fn allow_list(&self, list: &mut AllowList, written: &Option<At<Vec<NamePattern>>>, home: &Path) {
+        let expanded = |patterns: Vec<NamePattern>| patterns.into_iter().map(|name| name.with_home(home)).collect();
+        let lists = if self.bound.is_some() { &mut list.each_of } else { &mut list.any_of };
+        lists.extend(self.one(written).map(|patterns| patterns.map(expanded)));
+    }
+
+    fn grants<T: Display>(&mut self, key: &str, list: &mut Vec<Sourced<T>>, new: impl IntoIterator<Item = Sourced<T>>) {
+        for grant in new {
+            if list.iter().any(|granted| granted.value.to_string() == grant.value.to_string()) {
+                continue;
+            }
+            match self.bound {
+                None => list.push(grant),
+                Some(_) => self.ignore(key, grant),
+            }
+        }
+    }
+
+    /// A value of which less is tighter.
+    fn limit<T: PartialOrd + Display>(&mut self, key: &str, current: &mut Sourced<T>, new: Option<Sourced<T>>) {
+        match new {
+            Some(new) if self.bound.is_none() || new.value < current.value => *current = new,
+            Some(new) if new.value != current.value => self.ignore(key, new),
+            _ => {}
+        }
+    }
+
+    /// A value that no other is tighter than.
+    fn choice(&mut self, key: &str, current: &mut Option<Sourced<String>>, new: Option<Sourced<String>>) {
+        match new {
+            Some(new) if self.bound.is_none() => *current = Some(new),
+            Some(new) if current.as_ref().is_none_or(|current| current.value != new.value) => self.ignore(key, new),
+            _ => {}
+        }
+    }
+
+    fn ignore(&mut self, key: &str, what: Sourced<impl Display>) {
+        self.ignored.extend(self.bound.clone().map(|reason| Ignored {
+            key: format!("{}.{key}", self.table),
+            value: what.value.to_string(),
+            source: what.source,
+            reason,
+        }));
+    }
+
+    fn one<T: Clone>(&self, written: &Option<At<T>>) -> Option<Sourced<T>> {
+        written.as_ref().map(|at| self.file.sourced(at))
+    }
+
+    fn all<T: Clone>(&self, written: &[At<T>]) -> Vec<Sourced<T>> {
+        written.iter().map(|at| self.file.sourced(at)).collect()
+    }
+
+    fn rules(&self, written: &[At<WrittenRule>]) -> Vec<Sourced<NetworkRule>> {
+        written.iter().map(|at| self.file.sourced(at).map(|rule| rule.0)).collect()
+    }
+}

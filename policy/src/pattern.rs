@@ -1,0 +1,182 @@
+//! Globs over names, workspace paths and URL paths.
+
+use std::fmt;
+use std::path::{Component, Path};
+use std::str::FromStr;
+
+use globset::{GlobBuilder, GlobMatcher};
+use percent_encoding::percent_decode_str;
+
+use crate::Invalid;
+use crate::value::written_as_text;
+
+written_as_text!(NamePattern, WorkspacePattern, PathPattern);
+
+fn compile(text: &str, star_stops_at_slash: bool) -> Result<GlobMatcher, Invalid> {
+    let invalid = || Invalid::new(text, "is not a pattern. Check its [ ] and { }, and keep it under 1024 bytes");
+    // globset panics on a pattern whose compiled form is too large or too deep, so such a pattern never reaches it.
+    if text.is_empty() || text.len() >= 1024 || text.matches('{').count() > 16 {
+        return Err(invalid());
+    }
+    let glob = GlobBuilder::new(text).literal_separator(star_stops_at_slash).build().map_err(|_| invalid())?;
+    Ok(glob.compile_matcher())
+}
+
+/// A glob over the names of tools, models or extensions. `*` matches any text, slashes too.
+#[derive(Clone, Debug)]
+pub struct NamePattern(GlobMatcher);
+
+impl NamePattern {
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.is_match(name)
+    }
+
+    pub(crate) fn with_home(self, home: &Path) -> Self {
+        let expanded = self.0.glob().glob().strip_prefix("~/").and_then(|rest| {
+            let home = globset::escape(home.to_str()?.trim_end_matches('/'));
+            format!("{home}/{rest}").parse().ok()
+        });
+        expanded.unwrap_or(self)
+    }
+}
+
+impl FromStr for NamePattern {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        compile(text, false).map(Self)
+    }
+}
+
+impl fmt::Display for NamePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.glob().fmt(f)
+    }
+}
+
+/// A glob over paths from the workspace's root. `*` stays within a name and `**` crosses folders.
+#[derive(Clone, Debug)]
+pub struct WorkspacePattern(GlobMatcher);
+
+impl WorkspacePattern {
+    pub fn as_str(&self) -> &str {
+        self.0.glob().glob()
+    }
+
+    /// Whether the pattern names `relative` itself.
+    pub fn matches(&self, relative: &Path) -> bool {
+        self.0.is_match(relative)
+    }
+
+    /// Whether the pattern names `relative` or a folder that holds it.
+    pub fn covers(&self, relative: &Path) -> bool {
+        relative.ancestors().any(|path| !path.as_os_str().is_empty() && self.matches(path))
+    }
+}
+
+impl FromStr for WorkspacePattern {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let outside = || Invalid::new(text, "is not inside the workspace. Give a path from its root, like \".env\"");
+        let mut names = Vec::new();
+        for component in Path::new(text).components() {
+            match component {
+                Component::Normal(name) => names.push(name.to_string_lossy()),
+                Component::CurDir => {}
+                _ => return Err(outside()),
+            }
+        }
+        if names.first().is_none_or(|first| first == "~") {
+            return Err(outside());
+        }
+        compile(&names.join("/"), true).map(Self)
+    }
+}
+
+impl fmt::Display for WorkspacePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A glob over a URL's decoded path. `*` stays within a segment and `**` crosses them.
+#[derive(Clone, Debug)]
+pub struct PathPattern(GlobMatcher);
+
+impl PathPattern {
+    /// `None` when servers could read the path in more than one way.
+    pub(crate) fn matches(&self, path: &RequestPath) -> Option<bool> {
+        path.decoded.as_ref().map(|decoded| self.0.is_match(decoded))
+    }
+
+    /// Like [`Self::matches`], but also for the spellings that many servers take for the same path.
+    pub(crate) fn may_match(&self, path: &RequestPath) -> bool {
+        path.decoded.as_ref().is_none_or(|decoded| {
+            let bare = decoded.split('/').map(without_parameters).collect::<Vec<_>>().join("/");
+            let bare = bare.trim_end_matches('/');
+            [decoded, bare, &format!("{bare}/")].iter().any(|spelling| self.0.is_match(spelling))
+        })
+    }
+}
+
+impl FromStr for PathPattern {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if !text.starts_with('/') {
+            return Err(Invalid::new(text, "is not a URL's path. Start it with /, like \"/team/**\""));
+        }
+        compile(&percent_decode_str(text).decode_utf8_lossy(), true).map(Self)
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.glob().fmt(f)
+    }
+}
+
+/// A request's path, normalised once: what is matched and what is sent both come from here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RequestPath {
+    sent: String,
+    /// `None` when a dot segment hides behind an encoded slash or a parameter.
+    decoded: Option<String>,
+}
+
+impl RequestPath {
+    /// `path` is a URL's path, without its query.
+    pub fn new(path: &str) -> Self {
+        let mut segments = Vec::new();
+        let mut ends_in_dots = false;
+        for segment in path.strip_prefix('/').unwrap_or(path).split('/') {
+            let decoded = percent_decode_str(segment).decode_utf8_lossy();
+            ends_in_dots = decoded == "." || decoded == "..";
+            if decoded == ".." {
+                segments.pop();
+            } else if !ends_in_dots {
+                segments.push(segment);
+            }
+        }
+        segments.extend(ends_in_dots.then_some(""));
+        let sent = format!("/{}", segments.join("/"));
+
+        let decoded = percent_decode_str(&sent).decode_utf8_lossy();
+        let names: Vec<_> = decoded.split(['/', '\\']).filter(|name| !name.is_empty()).collect();
+        let is_ambiguous = decoded.contains(char::is_control)
+            || names.iter().any(|name| matches!(without_parameters(name), "." | ".."));
+        let slash = if decoded.ends_with('/') && !names.is_empty() { "/" } else { "" };
+        let decoded = (!is_ambiguous).then(|| format!("/{}{slash}", names.join("/")));
+        Self { sent, decoded }
+    }
+
+    /// The path to send: dot segments resolved, escapes such as npm's `%2F` kept.
+    pub fn as_str(&self) -> &str {
+        &self.sent
+    }
+}
+
+fn without_parameters(segment: &str) -> &str {
+    segment.split_once(';').map_or(segment, |(name, _)| name)
+}

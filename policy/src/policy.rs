@@ -1,0 +1,148 @@
+//! The merged policy. `Policy::default()` is the built-in one: a writable workspace and no network.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{
+    Access, Cpus, ExtraMount, Level, Memory, NamePattern, NetworkRule, RequiredProfile, Secret, SecretSource, Source,
+    Sourced, Table, Unlisted, Variable, WorkspacePattern,
+};
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub sandbox: SandboxPolicy,
+    pub network: NetworkPolicy,
+    pub secrets: BTreeMap<Variable, Sourced<Secret>>,
+    /// The highest level that a project gets.
+    pub max_trust: Sourced<Level>,
+    pub models: AllowList,
+    pub tools: ToolPolicy,
+    pub extensions: AllowList,
+    /// The locked tables, each with the highest layer's lock.
+    pub locks: BTreeMap<Table, Source>,
+    /// Each system file's demand for a team profile. All of them must be met.
+    pub required_profiles: Vec<Sourced<RequiredProfile>>,
+    /// What a layer wrote that has no effect, because it would have widened a grant.
+    pub ignored: Vec<Ignored>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SandboxPolicy {
+    pub image: Option<Sourced<String>>,
+    pub runtime: Option<Sourced<String>>,
+    pub workspace: Sourced<Access>,
+    pub memory: Sourced<Memory>,
+    /// `None`: as many as the engine has.
+    pub cpus: Option<Sourced<Cpus>>,
+    pub pids: Sourced<u32>,
+    pub hide: Vec<Sourced<WorkspacePattern>>,
+    pub protect: Vec<Sourced<WorkspacePattern>>,
+    pub private: Vec<Sourced<WorkspacePattern>>,
+    pub mounts: Vec<Sourced<ExtraMount>>,
+    /// Host variables to pass in. Never one that stands for a secret or holds its value.
+    pub env: Vec<Sourced<Variable>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NetworkPolicy {
+    pub allow: Vec<Sourced<NetworkRule>>,
+    pub deny: Vec<Sourced<NetworkRule>>,
+    pub forward: Vec<Sourced<u16>>,
+    pub unlisted: Sourced<Unlisted>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ToolPolicy {
+    pub ask: Vec<Sourced<NamePattern>>,
+    pub deny: Vec<Sourced<NamePattern>>,
+    pub approved: Vec<Sourced<NamePattern>>,
+}
+
+/// A list that allows everything until a layer sets it.
+#[derive(Clone, Debug, Default)]
+pub struct AllowList {
+    /// The lists that add up: a name must be on one of them.
+    pub any_of: Vec<Sourced<Vec<NamePattern>>>,
+    /// The lists of layers that may only tighten: a name must be on each.
+    pub each_of: Vec<Sourced<Vec<NamePattern>>>,
+}
+
+/// A value without effect, and the reason.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Ignored {
+    pub key: String,
+    pub value: String,
+    pub source: Source,
+    pub reason: String,
+}
+
+impl fmt::Display for Ignored {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {} ({}) is ignored: {}", self.key, self.value, self.source, self.reason)
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            sandbox: SandboxPolicy {
+                image: None,
+                runtime: None,
+                workspace: Sourced::built_in(Access::Write),
+                memory: Sourced::built_in(Memory(4 << 30)),
+                cpus: None,
+                pids: Sourced::built_in(1024),
+                hide: Vec::new(),
+                protect: Vec::new(),
+                private: Vec::new(),
+                mounts: Vec::new(),
+                env: Vec::new(),
+            },
+            network: NetworkPolicy {
+                allow: Vec::new(),
+                deny: Vec::new(),
+                forward: Vec::new(),
+                unlisted: Sourced::built_in(Unlisted::Deny),
+            },
+            secrets: BTreeMap::new(),
+            max_trust: Sourced::built_in(Level::Trusted),
+            models: AllowList::default(),
+            tools: ToolPolicy::default(),
+            extensions: AllowList::default(),
+            locks: BTreeMap::new(),
+            required_profiles: Vec::new(),
+            ignored: Vec::new(),
+        }
+    }
+}
+
+impl Policy {
+    /// The policy for `--ephemeral`: no secrets and no forwards.
+    #[must_use]
+    pub fn ephemeral(mut self) -> Self {
+        self.secrets.clear();
+        self.network.forward.clear();
+        self
+    }
+
+    /// Whether a zone can reach, or ask for, anything at all.
+    pub fn has_network(&self) -> bool {
+        let network = &self.network;
+        !network.allow.is_empty() || !network.forward.is_empty() || network.unlisted.value == Unlisted::Ask
+    }
+
+    /// Drops from `sandbox.env` each variable that stands for a secret or holds its value.
+    pub(crate) fn withhold_secret_variables(&mut self) {
+        let secrets = &self.secrets;
+        let is_secret = |passed: &mut Sourced<Variable>| {
+            let source = SecretSource::Variable(passed.value.clone());
+            secrets.contains_key(&passed.value) || secrets.values().any(|secret| secret.value.from == source)
+        };
+        self.ignored.extend(self.sandbox.env.extract_if(.., is_secret).map(|passed| Ignored {
+            key: "sandbox.env".to_owned(),
+            value: passed.value.to_string(),
+            source: passed.source,
+            reason: "it holds a secret, and zones get only placeholders".to_owned(),
+        }));
+    }
+}
