@@ -2,6 +2,7 @@
 //!
 //! This crate knows no engine, model or terminal. It reaches the user through [`user::User`].
 
+pub mod approval;
 pub mod files;
 pub mod paths;
 pub mod user;
