@@ -4,5 +4,6 @@
 
 pub mod approval;
 pub mod files;
+pub mod network;
 pub mod paths;
 pub mod user;
