@@ -3,7 +3,13 @@
 //! This crate knows no engine, model or terminal. It reaches the user through [`user::User`].
 
 pub mod approval;
+pub mod audit;
 pub mod files;
+pub mod keyring;
 pub mod network;
 pub mod paths;
+pub mod profile;
+pub mod project;
+pub mod stored;
+pub mod tree;
 pub mod user;

@@ -1,0 +1,128 @@
+//! The audit log: one JSON record a line, each naming the hash of the line before it.
+
+mod chain;
+mod event;
+mod reading;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::paths::Paths;
+use chain::Chain;
+pub use event::{Event, Verdict};
+pub use reading::{Filter, Finding, Verification};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AuditError {
+    #[error(
+        "cannot write the audit log in {}: {cause}. What cannot be recorded is not done: free some space or repair \
+         the folder's permissions",
+        folder.display()
+    )]
+    Write { folder: PathBuf, cause: io::Error },
+    #[error("cannot read the audit log in {}: {cause}", folder.display())]
+    Read { folder: PathBuf, cause: io::Error },
+}
+
+/// One line of the log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    /// The record's number, from 1.
+    pub seq: u64,
+    /// The SHA-256 of the line before, without its line end.
+    pub prev: String,
+    pub time: Timestamp,
+    /// Shared by the records of one `pi` process.
+    pub run: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// A run's handle on the log. Clones share the session, the project and the count of denials.
+#[derive(Clone, Debug)]
+pub struct Audit {
+    run: Arc<Run>,
+    subject: Arc<Mutex<Subject>>,
+}
+
+#[derive(Debug)]
+struct Run {
+    id: String,
+    chain: Chain,
+    denials: AtomicU64,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Subject {
+    session: Option<String>,
+    project: Option<String>,
+}
+
+impl Audit {
+    /// Touches no file until the first record.
+    pub fn new(paths: &Paths) -> Self {
+        let id = hex::encode(&uuid::Uuid::new_v4().as_bytes()[10..]);
+        let run = Run { id, chain: Chain::new(paths.state().join("audit")), denials: AtomicU64::new(0) };
+        Self { run: Arc::new(run), subject: Arc::default() }
+    }
+
+    /// Names the project in later records.
+    pub fn set_project(&self, project: &Path) {
+        self.subject.lock().project = Some(project.to_string_lossy().into_owned());
+    }
+
+    /// Names the session in later records.
+    pub fn set_session(&self, id: &str) {
+        self.subject.lock().session = Some(id.to_owned());
+    }
+
+    /// A handle for a child session: the same run, with a session of its own.
+    pub fn for_child(&self) -> Self {
+        Self { run: self.run.clone(), subject: Arc::new(Mutex::new(self.subject.lock().clone())) }
+    }
+
+    /// Appends a record. Call it before the action, and do not act when it fails.
+    pub fn record(&self, event: Event) -> Result<(), AuditError> {
+        if event.is_denial() {
+            self.run.denials.fetch_add(1, Ordering::Relaxed);
+        }
+        let Subject { session, project } = self.subject.lock().clone();
+        let run = self.run.id.clone();
+        let chain = &self.run.chain;
+        chain
+            .append(|seq, prev| Record {
+                version: VERSION,
+                seq,
+                prev,
+                time: Timestamp::now(),
+                run,
+                session,
+                project,
+                event,
+            })
+            .map_err(|cause| AuditError::Write { folder: chain.folder().to_owned(), cause })
+    }
+
+    /// How many denials this run has met.
+    pub fn denials(&self) -> u64 {
+        self.run.denials.load(Ordering::Relaxed)
+    }
+
+    /// The `run` field of this handle's records.
+    pub fn run_id(&self) -> &str {
+        &self.run.id
+    }
+}

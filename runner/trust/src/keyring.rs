@@ -1,0 +1,225 @@
+//! Keys, secrets and tokens in the OS keyring.
+//!
+//! An index in Picket's state lists what is stored, by name alone. Only a listed item is asked for, so a run that
+//! keeps nothing in the keyring never connects to it. No value is ever written to a file.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use keyring::Entry;
+use picket_policy::Zone;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use crate::paths::Paths;
+use crate::stored::{self, StoredError};
+
+/// Long enough to type a password into the desktop's unlock dialog.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+#[derive(Debug, thiserror::Error)]
+pub enum KeyringError {
+    #[error(
+        "no OS keyring answers ({cause}). Start one, such as gnome-keyring or KWallet, or give the value through an \
+         environment variable or a `!command`. Picket never stores it in a plain file"
+    )]
+    Unavailable { cause: String },
+    #[error("the OS keyring refused access to {item} ({cause}). Unlock it and try again")]
+    Refused { item: Item, cause: String },
+    #[error("the OS keyring did not answer in {} seconds. Unlock it and try again", PATIENCE.as_secs())]
+    Silent,
+    #[error("the OS keyring holds something else in place of {item}. Store it again")]
+    Damaged { item: Item },
+    #[error(transparent)]
+    Index(#[from] StoredError),
+}
+
+/// The name of something in the keyring.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Item {
+    ProviderKey {
+        provider: String,
+    },
+    /// A secret that policy names.
+    Secret {
+        name: String,
+    },
+    /// What an extension's OAuth flow obtained. Each project's zone is a zone of its own, so it comes with `project`.
+    Tokens {
+        provider: String,
+        zone: Zone,
+        project: Option<PathBuf>,
+    },
+}
+
+impl Item {
+    pub fn provider_key(provider: &str) -> Self {
+        Self::ProviderKey { provider: provider.to_owned() }
+    }
+
+    pub fn secret(name: &str) -> Self {
+        Self::Secret { name: name.to_owned() }
+    }
+
+    pub fn tokens(provider: &str, zone: Zone, project: &Path) -> Self {
+        Self::Tokens { provider: provider.to_owned(), zone, project: (zone == Zone::Project).then(|| project.into()) }
+    }
+
+    fn account(&self) -> String {
+        match self {
+            Self::ProviderKey { provider } => format!("key/{provider}"),
+            Self::Secret { name } => format!("secret/{name}"),
+            Self::Tokens { provider, zone, project } => {
+                let project = project.as_deref().map(crate::paths::project_key).unwrap_or_default();
+                format!("tokens/{zone}/{project}/{provider}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ProviderKey { provider } => write!(f, "the key for {provider}"),
+            Self::Secret { name } => write!(f, "the secret {name}"),
+            Self::Tokens { provider, zone, .. } => write!(f, "the {zone} zone's tokens for {provider}"),
+        }
+    }
+}
+
+/// A value, with the origin that it may be sent to when it is a provider's key.
+#[derive(Clone, Debug)]
+pub struct Credential {
+    pub value: SecretString,
+    pub origin: Option<String>,
+}
+
+/// A line of the index. The origin that counts is the one stored with the value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listed {
+    #[serde(flatten)]
+    pub item: Item,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Index {
+    items: Vec<Listed>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Payload {
+    version: u32,
+    value: String,
+    origin: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Keyring {
+    service: String,
+    index: PathBuf,
+}
+
+impl Keyring {
+    /// Connects to nothing.
+    pub fn new(paths: &Paths) -> Self {
+        // Two agent folders of one user keep their keys apart, as their `auth.json` files do.
+        let usual = paths.agent == paths.home.join(".pi/agent");
+        let service = if usual { "picket".to_owned() } else { format!("picket:{}", paths.agent.display()) };
+        Self { service, index: paths.state().join("keyring.json") }
+    }
+
+    /// What is stored, from the index alone.
+    pub fn list(&self) -> Result<Vec<Listed>, KeyringError> {
+        Ok(stored::load::<Index>(&self.index)?.unwrap_or_default().items)
+    }
+
+    /// Whether the index lists `item`.
+    pub fn has(&self, item: &Item) -> Result<bool, KeyringError> {
+        Ok(self.list()?.iter().any(|listed| listed.item == *item))
+    }
+
+    pub async fn get(&self, item: &Item) -> Result<Option<Credential>, KeyringError> {
+        if !self.has(item)? {
+            return Ok(None);
+        }
+        let Some(text) = self.with_entry(item, Entry::get_password).await? else { return Ok(None) };
+        // The parser's message could quote the value, so it is dropped.
+        let Payload { value, origin, .. } =
+            serde_json::from_str(&text).map_err(|_| KeyringError::Damaged { item: item.clone() })?;
+        Ok(Some(Credential { value: value.into(), origin }))
+    }
+
+    pub async fn set(&self, item: &Item, credential: &Credential) -> Result<(), KeyringError> {
+        self.list()?;
+        let origin = credential.origin.clone();
+        let payload =
+            Payload { version: 1, value: credential.value.expose_secret().to_owned(), origin: origin.clone() };
+        let text = serde_json::json!(payload).to_string();
+        self.with_entry(item, move |entry| entry.set_password(&text)).await?;
+        self.relist(item, Some(Listed { item: item.clone(), origin }))
+    }
+
+    /// Whether there was such an item.
+    pub async fn remove(&self, item: &Item) -> Result<bool, KeyringError> {
+        if !self.has(item)? {
+            return Ok(false);
+        }
+        self.with_entry(item, Entry::delete_credential).await?;
+        self.relist(item, None)?;
+        Ok(true)
+    }
+
+    /// Whether a keyring answers. Stores nothing and unlocks nothing.
+    pub async fn check(&self) -> Result<(), KeyringError> {
+        patiently(connect).await
+    }
+
+    fn relist(&self, item: &Item, line: Option<Listed>) -> Result<(), KeyringError> {
+        stored::update(&self.index, |index: &mut Index| {
+            index.items.retain(|listed| listed.item != *item);
+            index.items.extend(line);
+            index.items.sort_by(|a, b| a.item.cmp(&b.item));
+            Ok(())
+        })
+    }
+
+    /// `None` when the keyring has no such entry.
+    async fn with_entry<T: Send + 'static>(
+        &self,
+        item: &Item,
+        action: impl FnOnce(&Entry) -> keyring::Result<T> + Send + 'static,
+    ) -> Result<Option<T>, KeyringError> {
+        let (service, item) = (self.service.clone(), item.clone());
+        patiently(move || {
+            connect()?;
+            match Entry::new(&service, &item.account()).and_then(|entry| action(&entry)) {
+                Ok(result) => Ok(Some(result)),
+                Err(keyring::Error::NoEntry) => Ok(None),
+                Err(keyring::Error::BadEncoding(_) | keyring::Error::BadDataFormat(..)) => {
+                    Err(KeyringError::Damaged { item })
+                }
+                Err(cause) => Err(KeyringError::Refused { item, cause: cause.to_string() }),
+            }
+        })
+        .await
+    }
+}
+
+fn connect() -> Result<(), KeyringError> {
+    Entry::store_status().as_ref().copied().map_err(|cause| KeyringError::Unavailable { cause: cause.to_string() })
+}
+
+/// Runs `work` on a thread of its own, because the runtime would wait at exit for a blocking task that hangs.
+async fn patiently<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, KeyringError> + Send + 'static,
+) -> Result<T, KeyringError> {
+    let (done, result) = oneshot::channel();
+    thread::spawn(move || drop(done.send(work())));
+    tokio::time::timeout(PATIENCE, result).await.ok().and_then(Result::ok).ok_or(KeyringError::Silent)?
+}

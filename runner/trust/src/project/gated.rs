@@ -1,0 +1,200 @@
+//! Which of a project's files need a trust decision, and their content at one moment.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use picket_policy::{Level, Policy, WorkspacePattern};
+use serde_json::{Map, Value};
+
+use super::TrustError;
+use crate::files::{self, Beneath, FileError};
+use crate::paths::Paths;
+use crate::tree::{Tree, TreeError};
+
+/// In `.pi`: Pi's list, the policy file, and what extensions there import from.
+const GATED: [&str; 11] = [
+    "settings.json",
+    "mcp.json",
+    "extensions",
+    "skills",
+    "prompts",
+    "themes",
+    "SYSTEM.md",
+    "APPEND_SYSTEM.md",
+    "policy.toml",
+    "package.json",
+    "node_modules",
+];
+
+/// In `.pi`: where upstream Pi installs a project's packages. Gated once the settings name such a package.
+const INSTALLED: [&str; 2] = ["npm", "git"];
+
+/// The settings that name packages and resource paths.
+pub(super) const RESOURCE_SETTINGS: [&str; 5] = ["packages", "extensions", "skills", "prompts", "themes"];
+
+const REMOTE: [&str; 6] = ["npm:", "git:", "github:", "http:", "https:", "ssh:"];
+
+/// A project's gated resources as they were when read. It gives no way to load them: see [`super::Resources`].
+#[derive(Clone, Debug)]
+pub struct Project {
+    site: Arc<Site>,
+    roots: Vec<PathBuf>,
+    tree: Arc<Tree>,
+    digest: String,
+}
+
+#[derive(Debug)]
+struct Site {
+    workspace: Beneath,
+    path: PathBuf,
+    /// `path` from the workspace's root.
+    folder: PathBuf,
+    paths: Paths,
+    hide: Vec<WorkspacePattern>,
+    cap: Level,
+}
+
+/// What an entry of a resource setting stands for.
+pub(super) enum Pointer {
+    /// A path from the workspace's root.
+    Inside(PathBuf),
+    Outside,
+    Remote,
+    /// A filter, or one of Pi's built-in extensions.
+    NoFile,
+}
+
+impl Project {
+    /// Reads the project at `path`, a folder of `workspace`. `policy` is merged without the project's own layer.
+    pub fn read(workspace: &Beneath, path: &Path, policy: &Policy, paths: &Paths) -> Result<Self, TrustError> {
+        let path = fs::canonicalize(path).map_err(FileError::reading(path))?;
+        let site = Site {
+            workspace: workspace.clone(),
+            folder: lexical(workspace.relative(&path)?),
+            path,
+            paths: paths.clone(),
+            hide: policy.sandbox.hide.iter().map(|pattern| pattern.value.clone()).collect(),
+            cap: policy.max_trust.value,
+        };
+        Ok(Self::scan(Arc::new(site))?)
+    }
+
+    /// The same project as it is now.
+    pub fn read_again(&self) -> Result<Self, TrustError> {
+        Ok(Self::scan(self.site.clone())?)
+    }
+
+    fn scan(site: Arc<Site>) -> Result<Self, TreeError> {
+        let roots = site.roots();
+        let tree = Tree::scan(&site.workspace, &roots, &|path| site.hide.iter().any(|pattern| pattern.covers(path)))?;
+        Ok(Self { digest: tree.digest(), tree: Arc::new(tree), roots, site })
+    }
+
+    /// The canonical path that a grant names.
+    pub fn path(&self) -> &Path {
+        &self.site.path
+    }
+
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    /// The highest level that policy allows.
+    pub fn cap(&self) -> Level {
+        self.site.cap
+    }
+
+    pub(super) fn workspace(&self) -> &Beneath {
+        &self.site.workspace
+    }
+
+    pub(super) fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    pub(super) fn roots(&self) -> &[PathBuf] {
+        &self.roots
+    }
+
+    /// A file of the project's `.pi` folder, from the workspace's root.
+    pub(super) fn config(&self, name: &str) -> PathBuf {
+        self.site.config(name)
+    }
+
+    pub(super) fn pointer(&self, entry: &str) -> Pointer {
+        self.site.pointer(entry)
+    }
+
+    /// The gated files and folders that exist, in a few words.
+    pub(super) fn outline(&self) -> String {
+        let present = self.roots.iter().filter(|root| self.tree.holds(root));
+        let named: BTreeMap<_, _> = present.map(|root| (root, root.strip_prefix(&self.site.folder))).collect();
+        let names = named.into_iter().take(6).map(|(root, near)| crate::tree::printable(near.unwrap_or(root)));
+        names.map(|name| if name.is_empty() { ".".to_owned() } else { name }).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Site {
+    fn config(&self, name: &str) -> PathBuf {
+        self.folder.join(".pi").join(name)
+    }
+
+    fn roots(&self) -> Vec<PathBuf> {
+        let mut roots: Vec<_> = GATED.iter().map(|name| self.config(name)).collect();
+        roots.extend(self.folder.ancestors().map(|folder| folder.join(".agents/skills")));
+        // Settings that cannot be read point to nothing. They are reported where they are shown or loaded.
+        let text = self.workspace.read_text(&self.config("settings.json")).ok().flatten().unwrap_or_default();
+        let settings = serde_json::from_str(&text).unwrap_or_default();
+        for (_, entry) in resource_entries(&settings) {
+            match self.pointer(entry) {
+                Pointer::Inside(path) => roots.push(path),
+                Pointer::Remote => roots.extend(INSTALLED.map(|name| self.config(name))),
+                Pointer::Outside | Pointer::NoFile => {}
+            }
+        }
+        roots
+    }
+
+    fn pointer(&self, entry: &str) -> Pointer {
+        let entry = entry.trim();
+        if REMOTE.iter().any(|scheme| entry.starts_with(scheme)) {
+            return Pointer::Remote;
+        }
+        if entry.starts_with(['!', '+', '-']) || entry.contains(['*', '?']) || entry.starts_with("builtin:") {
+            return Pointer::NoFile;
+        }
+        let named = self.paths.expand(entry.strip_prefix("file://").unwrap_or(entry));
+        match lexical(&self.path.join(".pi").join(named)).strip_prefix(self.workspace.root()) {
+            Ok(path) => Pointer::Inside(path.to_owned()),
+            Err(_) => Pointer::Outside,
+        }
+    }
+}
+
+/// Each package source and resource path in `settings`, with the setting that names it.
+pub(super) fn resource_entries(settings: &Map<String, Value>) -> impl Iterator<Item = (&'static str, &str)> {
+    RESOURCE_SETTINGS.into_iter().flat_map(move |key| {
+        let entries = settings.get(key).and_then(Value::as_array).into_iter().flatten();
+        entries.filter_map(move |entry| Some((key, entry.get("source").unwrap_or(entry).as_str()?)))
+    })
+}
+
+/// `path` without `.` and `..`, whatever is on disk.
+pub(super) fn lexical(path: &Path) -> PathBuf {
+    let mut clean = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => _ = clean.pop(),
+            part => clean.push(part),
+        }
+    }
+    clean
+}
+
+/// The text of a gated file, exactly as the digest covers it.
+pub(super) fn text_of(tree: &Tree, source: &Beneath, path: &Path) -> Result<Option<String>, TreeError> {
+    Ok(tree.read(source, path, files::TEXT_LIMIT)?.as_deref().map(files::decode))
+}

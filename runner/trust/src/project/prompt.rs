@@ -1,0 +1,93 @@
+//! The questions that a trust decision puts to the user.
+
+use picket_policy::{Level, Zone};
+
+use super::{Grant, Project, Trust, TrustError, quoted};
+use crate::tree::printable;
+use crate::user::{Question, Topic, User};
+
+/// Each answer, its level, and whether it is remembered. The first grants nothing.
+const ANSWERS: [(&str, Level, bool); 6] = [
+    ("Denied, this time", Level::Denied, false),
+    ("Restricted, this time", Level::Restricted, false),
+    ("Restricted, and remember", Level::Restricted, true),
+    ("Trusted, this time", Level::Trusted, false),
+    ("Trusted, and remember", Level::Trusted, true),
+    ("Denied, and remember", Level::Denied, true),
+];
+
+const LEVELS: &str = "Restricted: extensions get a read-only workspace, no network and no model calls.
+Trusted: the whole extension API and your policy's grants. Still in a container, without keys.";
+
+impl Trust {
+    /// Shows the project, or what changed since `lapsed`. `None` when nobody answers.
+    pub(super) async fn ask(
+        &self,
+        project: &Project,
+        lapsed: Option<&Grant>,
+        user: &dyn User,
+    ) -> Result<Option<Level>, TrustError> {
+        if !user.is_present() {
+            return Ok(None);
+        }
+        let path = printable(project.path());
+        let inspection = project.inspect()?;
+        let (title, review) = match lapsed {
+            None => (format!("Trust {path}?"), inspection.to_string()),
+            Some(grant) => (
+                format!("{path} changed since you made it {}. Trust it now?", grant.level),
+                format!("{}{}", self.diff(project)?.text, inspection.requests()),
+            ),
+        };
+        let answers: Vec<_> = ANSWERS.into_iter().filter(|(_, level, _)| *level <= project.cap()).collect();
+        let question = Question {
+            topic: Topic::Trust,
+            asker: None,
+            title,
+            detail: format!("{}\n\n{LEVELS}", review.trim_end()),
+            choices: answers.iter().map(|(label, ..)| (*label).to_owned()).collect(),
+            safe_choice: 0,
+        };
+        let Some(&(_, level, remember)) = user.choose(question).await.and_then(|index| answers.get(index)) else {
+            return Ok(None);
+        };
+        if remember {
+            self.try_to_remember(project, level, user);
+        }
+        Ok(Some(level))
+    }
+
+    /// A handler's `remember` is stored only on the user's word.
+    pub(super) async fn offer_to_remember(
+        &self,
+        project: &Project,
+        level: Level,
+        user: &dyn User,
+    ) -> Result<(), TrustError> {
+        if !user.is_present() {
+            let command = if level == Level::Denied { "deny" } else { "allow" };
+            let path = quoted(project.path());
+            let text = "An extension asked to remember its trust decision, and nobody is there to confirm that";
+            user.warn(Topic::Trust, format!("{text}. To store it: pi trust {command} {path}"));
+            return Ok(());
+        }
+        let question = Question {
+            topic: Topic::Trust,
+            asker: Some(Zone::User),
+            title: format!("An extension made {} {level}. Remember that?", printable(project.path())),
+            detail: project.inspect()?.to_string(),
+            choices: vec!["No, this time only".to_owned(), "Yes, remember".to_owned()],
+            safe_choice: 0,
+        };
+        if user.choose(question).await == Some(1) {
+            self.try_to_remember(project, level, user);
+        }
+        Ok(())
+    }
+
+    fn try_to_remember(&self, project: &Project, level: Level, user: &dyn User) {
+        if let Err(error) = self.remember(project, level) {
+            user.warn(Topic::Trust, format!("The decision holds for this run only: {error}"));
+        }
+    }
+}
