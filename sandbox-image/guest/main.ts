@@ -30,6 +30,7 @@ async function find(method: string): Promise<Handler> {
 const folder = Deno.env.get("PICKET_CWD") ?? "/";
 Deno.chdir(folder);
 Deno.env.set("PWD", folder);
+Deno.mkdirSync(`${Deno.env.get("HOME")}/.pi/agent`, { recursive: true });
 
 await serve(find);
 exit(0);

@@ -31,6 +31,8 @@ RUN missing=; \
       && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb || exit; \
     fi; \
     command -v bash >/dev/null || { echo "The base image has no bash." >&2; exit 1; }
+# A base may carry an older layer of Picket's.
+RUN rm -rf /opt/picket
 COPY --from=runtime /opt/picket /opt/picket
 # The base's own node, npm and rg win. The mount points exist already, which saves the engine work at each start.
 RUN for tool in node npm npx rg; do command -v $tool >/dev/null || ln -s /opt/picket/bin/$tool /usr/local/bin; done \

@@ -3,8 +3,10 @@
 // Each of the two binaries uses a part.
 #![allow(dead_code)]
 
+pub mod engine;
 pub mod installed;
 pub mod model;
 pub mod rpc;
 pub mod upstream;
 pub mod world;
+pub mod zones;

@@ -2,6 +2,21 @@
 //!
 //! This crate knows no model, session or extension API, and no terminal.
 
+mod engine;
+mod error;
+pub mod homes;
+mod image;
 mod mount;
+mod reaper;
+pub mod runs;
+mod sandbox;
+mod scaffold;
+mod zone;
 
+pub use engine::Engine;
+pub use error::SandboxError;
+pub use image::Image;
 pub use mount::{Access, Identity, Mount, Source};
+pub use reaper::reap;
+pub use sandbox::{Limits, Sandbox, Settings};
+pub use zone::{Container, Home, HookError, Launch, RunningZone, ZoneHook, ZoneSpec};

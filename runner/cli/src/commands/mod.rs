@@ -1,6 +1,8 @@
 //! The subcommands, one file each.
 
 mod completions;
+pub mod image;
+mod reap;
 
 use std::process::ExitCode;
 
@@ -8,6 +10,11 @@ use picket_trust::paths::Paths;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Build the sandbox image, or show its state
+    Image(image::Args),
+    /// Clean up after a run that was killed
+    #[command(hide = true)]
+    Reap(reap::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
     /// Print the manual page
@@ -18,6 +25,8 @@ pub enum Command {
 impl Command {
     pub async fn run(self, paths: &Paths) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Image(args) => image::run(args, paths).await,
+            Self::Reap(args) => reap::run(args, paths).await,
             Self::Completions(args) => completions::run(args),
             Self::Manual => completions::manual(),
         }

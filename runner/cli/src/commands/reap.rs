@@ -1,0 +1,16 @@
+//! `pi reap`: what a run's reaper becomes when the run ends without dismissing it.
+
+use std::process::ExitCode;
+
+use picket_trust::paths::Paths;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The id of the run that ended
+    run: String,
+}
+
+pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+    picket_sandbox::reap(paths, &args.run, || ()).await?;
+    Ok(ExitCode::SUCCESS)
+}

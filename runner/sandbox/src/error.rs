@@ -1,0 +1,61 @@
+//! Why the sandbox cannot do its job, and what to do about it.
+
+use std::io;
+use std::path::PathBuf;
+
+use picket_trust::files::FileError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SandboxError {
+    #[error(
+        "no container engine is installed, and Picket runs no tool or extension without one. Install Docker \
+         (`sudo apt-get install docker.io` on Debian or Ubuntu) or Podman, or set DOCKER_HOST"
+    )]
+    NotInstalled,
+    #[error(
+        "the container engine is not running: nothing answers at {host}. Start it (`sudo systemctl start docker`, or \
+         `systemctl --user start podman.socket`), or set DOCKER_HOST"
+    )]
+    NotRunning { host: String },
+    #[error(
+        "permission denied on the container engine's socket, {host}. Join its group (`sudo usermod -aG docker $USER`, \
+         then log in again), or use a rootless engine"
+    )]
+    PermissionDenied { host: String },
+    #[error("the sandbox image is missing ({name}). Run `pi image build`")]
+    ImageMissing { name: String },
+    #[error(
+        "the container engine cannot see {}. Use an engine on this machine, or share that folder with it",
+        path.display()
+    )]
+    CannotSee { path: PathBuf },
+    #[error("cannot use the engine at {host}: only unix:// and plain tcp:// are supported. Set DOCKER_HOST")]
+    UnsupportedHost { host: String },
+    #[error("cannot use the Docker context {name}: {cause}. See `docker context ls`, or set DOCKER_HOST")]
+    Context { name: String, cause: String },
+    #[error("the container engine could not {action}: {cause}. `pi doctor` checks the set-up")]
+    Engine { action: &'static str, cause: String },
+    #[error("cannot fetch the base image {name}: {cause}. Fetch it with `docker pull`, or change `sandbox.image`")]
+    Pull { name: String, cause: String },
+    #[error(
+        "the image build failed: {cause}\n{log}\nIt needs the network, for apt and npm. Run `pi image build` again"
+    )]
+    Build { cause: String, log: String },
+    #[error(
+        "what the engine mounted at {} is not what the host checked, so nothing was run. The path changed during the \
+         start, or the engine cannot see it. Check that it is no link, and try again",
+        path.display()
+    )]
+    MountChanged { path: PathBuf },
+    #[error("{} cannot be mounted, because the engine takes only UTF-8 paths. Rename it", path.display())]
+    NotUnicode { path: PathBuf },
+    #[error("its container {cause}. `pi doctor` checks the set-up")]
+    NoGuest { cause: String },
+    #[error("cannot start the process that removes containers after a crash: {0}")]
+    Reaper(io::Error),
+    /// A [`ZoneHook`](crate::ZoneHook) refused.
+    #[error(transparent)]
+    Hook(#[from] crate::HookError),
+    #[error(transparent)]
+    File(#[from] FileError),
+}

@@ -1,0 +1,4 @@
+//! The engine, the image, zones and their link.
+
+mod guest;
+mod zones;
