@@ -74,6 +74,12 @@ impl WorkspacePattern {
     }
 }
 
+impl serde::Serialize for WorkspacePattern {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
 impl FromStr for WorkspacePattern {
     type Err = Invalid;
 

@@ -11,6 +11,7 @@ mod reaper;
 pub mod runs;
 mod sandbox;
 mod scaffold;
+pub mod workspace;
 mod zone;
 
 pub use engine::Engine;

@@ -2,6 +2,7 @@
 
 mod completions;
 pub mod image;
+mod quarantine;
 mod reap;
 
 use std::process::ExitCode;
@@ -15,6 +16,8 @@ pub enum Command {
     /// Clean up after a run that was killed
     #[command(hide = true)]
     Reap(reap::Args),
+    /// List or restore the files that the workspace guard moved away
+    Quarantine(quarantine::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
     /// Print the manual page
@@ -27,6 +30,7 @@ impl Command {
         match self {
             Self::Image(args) => image::run(args, paths).await,
             Self::Reap(args) => reap::run(args, paths).await,
+            Self::Quarantine(args) => quarantine::run(args, paths),
             Self::Completions(args) => completions::run(args),
             Self::Manual => completions::manual(),
         }

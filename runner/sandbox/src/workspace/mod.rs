@@ -1,0 +1,51 @@
+//! The workspace: which host folders a run mounts, what in them is covered, and the guard that checks them.
+
+mod covers;
+mod explain;
+mod extent;
+mod git_config;
+mod guard;
+mod host_run;
+mod locate;
+mod mounted;
+pub mod quarantine;
+mod survey;
+mod trees;
+mod watch;
+
+use std::path::PathBuf;
+
+use picket_trust::audit::AuditError;
+use picket_trust::files::FileError;
+use picket_trust::stored::StoredError;
+
+pub use guard::{has_unfinished_runs, recover};
+pub use host_run::host_run_paths;
+pub use locate::Workspace;
+pub use mounted::{Mounted, Setup};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkspaceError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Stored(#[from] StoredError),
+    #[error(transparent)]
+    Audit(#[from] AuditError),
+    #[error("{} cannot be a workspace: {reason}. Start pi in a project's own folder", path.display())]
+    Refused { path: PathBuf, reason: &'static str },
+    #[error("{} cannot be mounted: {reason}. Name a narrower folder in sandbox.mounts or --mount", path.display())]
+    RefusedMount { path: PathBuf, reason: &'static str },
+    #[error("{} needs a cover, but the engine takes only UTF-8 paths. Rename it", path.display())]
+    NotUtf8 { path: PathBuf },
+    #[error(
+        "the workspace needs {count} covers and the limit is {}. Move nested repositories out of it, or name whole \
+         folders in sandbox.hide and sandbox.protect",
+        covers::LIMIT
+    )]
+    TooManyCovers { count: usize },
+    #[error("nothing in quarantine has the id {id}. See `pi quarantine list`")]
+    NotQuarantined { id: String },
+    #[error("{} exists, so it is not overwritten. Move it away and restore again", path.display())]
+    InTheWay { path: PathBuf },
+}
