@@ -7,6 +7,7 @@ pub mod engine;
 pub mod installed;
 pub mod model;
 pub mod rpc;
+pub mod scripted;
 pub mod upstream;
 pub mod world;
 pub mod zones;

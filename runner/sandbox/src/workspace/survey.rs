@@ -60,7 +60,7 @@ pub(super) fn walk(trees: &Trees, rules: &Rules, select: &[WorkspacePattern]) ->
                 }
                 Err(error) if error.io_error().is_some_and(picket_trust::files::is_absent) => {}
                 Err(error) => {
-                    drop(found.lock().unreadable.insert(failed_path(&error).unwrap_or(&rules.workspace).into()))
+                    found.lock().unreadable.insert(failed_path(&error).unwrap_or(&rules.workspace).into());
                 }
             }
             WalkState::Continue
@@ -135,11 +135,10 @@ impl<'a> Survey<'a> {
         while let Some(path) = pending.pop() {
             let Some(path) = self.follow(&path) else { continue };
             match self.trees.metadata(&path) {
-                Some(found) if found.is_dir() => {
-                    if self.items.insert(path.clone(), Item::Folder).is_none() {
-                        let is_sample = |child: &PathBuf| child.extension().is_some_and(|end| end == "sample");
-                        pending.extend(self.trees.children(&path).into_iter().filter(|child| !is_sample(child)));
-                    }
+                Some(found) if found.is_dir() && !self.items.contains_key(&path) => {
+                    let is_sample = |child: &PathBuf| child.extension().is_some_and(|end| end == "sample");
+                    pending.extend(self.trees.children(&path).into_iter().filter(|child| !is_sample(child)));
+                    self.items.insert(path, Item::Folder);
                 }
                 Some(found) if found.is_file() => {
                     // One file can play two parts, and the worse one counts.
