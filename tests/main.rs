@@ -7,3 +7,4 @@ mod support;
 mod command_line;
 mod guest_types;
 mod sandbox;
+mod workspace;

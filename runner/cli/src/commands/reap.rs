@@ -11,6 +11,6 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    picket_sandbox::reap(paths, &args.run, || ()).await?;
+    picket_sandbox::reap(paths, &args.run, || picket_sandbox::workspace::recover(paths)).await??;
     Ok(ExitCode::SUCCESS)
 }

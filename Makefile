@@ -1,0 +1,36 @@
+PI := target/debug/pi
+DENO := target/tools/deno
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+ARCHIVE = picket-$(VERSION)-$(shell rustc --print host-tuple)
+
+.PHONY: demo test lint bench dist setup image
+
+# Runs an example project's extension in the sandbox. Needs no key and no model.
+demo: image
+	scripts/demo $(PI)
+
+test: setup
+	cargo test --locked
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	$(DENO) fmt --check
+	$(DENO) lint
+	$(DENO) check sandbox-image/guest
+
+# Picket against upstream Pi. ONLY=word runs the rows whose names hold that word.
+bench: setup
+	cargo bench --locked --bench compare -- $(ONLY)
+
+dist:
+	cargo build --locked --release
+	scripts/package target/release/pi dist/$(ARCHIVE)
+
+setup: image
+	scripts/ready-tests
+
+image:
+	scripts/ready-engine
+	cargo build --locked
+	$(PI) image build
