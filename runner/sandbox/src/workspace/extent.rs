@@ -32,14 +32,13 @@ impl Extent {
         writable: bool,
         extra: impl Iterator<Item = &'a ExtraMount>,
         paths: &Paths,
-        engine_socket: Option<&Path>,
     ) -> Result<Self, WorkspaceError> {
-        workspace.check(paths, engine_socket)?;
+        workspace.check(paths)?;
         let mut extent =
             Self { parts: Vec::new(), trees: Trees(Vec::new()), git_dir: workspace.root.root().join(".git") };
         extent.add_folder(workspace.root.clone(), writable)?;
         if let Some((git_dir, repository)) = workspace.outer_repository()
-            && danger(repository.root(), paths, engine_socket).is_none()
+            && danger(repository.root(), paths).is_none()
         {
             extent.git_dir = git_dir;
             extent.add_folder(repository, writable)?;
@@ -50,7 +49,7 @@ impl Extent {
             let source = fs::canonicalize(&path).map_err(FileError::reading(&path))?;
             let refuse = |reason| WorkspaceError::RefusedMount { path: path.clone(), reason };
             let metadata = fs::metadata(&source).map_err(FileError::reading(&path))?;
-            if let Some(reason) = danger(&source, paths, engine_socket) {
+            if let Some(reason) = danger(&source, paths) {
                 return Err(refuse(reason));
             }
             let writable = mount.access == Access::Write;

@@ -9,6 +9,7 @@ use picket_trust::paths::Paths;
 
 use super::WorkspaceError;
 use super::git_config::{GitConfig, pointer_target};
+use crate::Engine;
 
 #[derive(Clone, Debug)]
 pub struct Workspace {
@@ -33,10 +34,9 @@ impl Workspace {
     }
 
     /// Refuses a workspace that would hand zones the home folder, Picket's own files or the engine.
-    pub fn check(&self, paths: &Paths, engine_socket: Option<&Path>) -> Result<(), WorkspaceError> {
+    pub fn check(&self, paths: &Paths) -> Result<(), WorkspaceError> {
         let path = self.root.root();
-        danger(path, paths, engine_socket)
-            .map_or(Ok(()), |reason| Err(WorkspaceError::Refused { path: path.into(), reason }))
+        danger(path, paths).map_or(Ok(()), |reason| Err(WorkspaceError::Refused { path: path.into(), reason }))
     }
 
     /// The git folder of a linked worktree or a submodule, and the folder that must be mounted for it.
@@ -64,7 +64,7 @@ impl Workspace {
 }
 
 /// Why the canonical `folder` must not be mounted.
-pub(super) fn danger(folder: &Path, paths: &Paths, engine_socket: Option<&Path>) -> Option<&'static str> {
+pub(super) fn danger(folder: &Path, paths: &Paths) -> Option<&'static str> {
     // A link to the thing counts as much as the thing: a zone could point it elsewhere.
     let holds = |path: &Path| path.ancestors().any(|part| real(part).starts_with(folder));
     if folder.parent().is_none() {
@@ -73,7 +73,7 @@ pub(super) fn danger(folder: &Path, paths: &Paths, engine_socket: Option<&Path>)
         Some("it holds your whole home folder")
     } else if holds(&paths.agent) || holds(&paths.state()) || folder.starts_with(real(&paths.state())) {
         Some("it holds the agent folder's keys, trust store or policy")
-    } else if engine_socket.is_some_and(holds) {
+    } else if Engine::sockets(paths).iter().any(|socket| holds(socket)) {
         Some("it holds the container engine's socket")
     } else if ["/proc", "/sys", "/dev"].iter().any(|kernel| folder.starts_with(kernel))
         && !folder.starts_with("/dev/shm")

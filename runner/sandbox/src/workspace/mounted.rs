@@ -35,7 +35,6 @@ pub struct Setup<'a> {
     pub workspace: &'a Workspace,
     pub policy: &'a SandboxPolicy,
     pub paths: &'a Paths,
-    pub engine_socket: Option<&'a Path>,
     /// Whether private copies are thrown away.
     pub ephemeral: bool,
     pub audit: &'a Audit,
@@ -70,13 +69,7 @@ impl Mounted {
         let Setup { workspace, policy, paths, user, .. } = setup;
         let root = workspace.root.root();
         let writable = policy.workspace.value == picket_policy::Access::Write;
-        let extent = Extent::of(
-            workspace,
-            writable,
-            policy.mounts.iter().map(|mount| &mount.value),
-            paths,
-            setup.engine_socket,
-        )?;
+        let extent = Extent::of(workspace, writable, policy.mounts.iter().map(|mount| &mount.value), paths)?;
         let quarantine = Quarantine::new(paths, setup.audit.clone());
         quarantine.untold_reports()?.into_iter().for_each(|report| user.warn(Topic::Quarantine, report));
 

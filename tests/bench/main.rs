@@ -1,0 +1,33 @@
+//! Picket against upstream Pi, which runs on the host with no sandbox. Both talk to one scripted model on loopback,
+//! and take turns, so that a slow moment of the machine hits both. An argument picks the groups whose names hold it.
+
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod measure;
+mod memory;
+mod runs;
+mod scale;
+
+fn main() {
+    let groups: [(&str, fn()); 9] = [
+        ("short-run", runs::short_run),
+        ("turns", runs::further_turns),
+        ("commands", runs::quick_commands),
+        ("resume", runs::resume),
+        ("memory", memory::short_run),
+        ("output", memory::huge_output),
+        ("long-run", scale::long_run),
+        ("workspace", scale::large_workspace),
+        ("download", scale::download),
+    ];
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    measure::header();
+    for (name, group) in groups {
+        if wanted.is_empty() || wanted.iter().any(|part| name.contains(part)) {
+            group();
+        }
+    }
+}
