@@ -194,7 +194,7 @@ impl Trust {
 }
 
 /// A path as one word of a shell command.
-fn quoted(path: &Path) -> String {
+pub fn quoted(path: &Path) -> String {
     let path = crate::tree::printable(path);
     shlex::try_quote(&path).map_or_else(|_| path.clone(), Into::into)
 }

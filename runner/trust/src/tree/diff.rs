@@ -24,8 +24,9 @@ pub enum ChangeKind {
     Removed,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Change {
+    #[serde(serialize_with = "as_text")]
     pub path: PathBuf,
     pub kind: ChangeKind,
 }
@@ -70,6 +71,10 @@ impl fmt::Display for Change {
 /// A name on one line, so that it cannot pose as further lines of a listing.
 pub fn printable(name: impl AsRef<Path>) -> String {
     name.as_ref().to_string_lossy().replace('\n', "\\n").replace('\r', "\\r")
+}
+
+fn as_text<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&path.to_string_lossy())
 }
 
 impl Tree {
