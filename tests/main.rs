@@ -4,7 +4,9 @@
 
 mod support;
 
+mod audit;
 mod command_line;
 mod guest_types;
 mod sandbox;
+mod trust;
 mod workspace;

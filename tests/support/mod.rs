@@ -5,6 +5,7 @@
 
 pub mod engine;
 pub mod installed;
+pub mod keyring;
 pub mod model;
 pub mod rpc;
 pub mod scripted;

@@ -1,5 +1,6 @@
 //! The subcommands, one file each.
 
+mod audit;
 mod completions;
 pub mod image;
 mod quarantine;
@@ -18,6 +19,8 @@ pub enum Command {
     Reap(reap::Args),
     /// List or restore the files that the workspace guard moved away
     Quarantine(quarantine::Args),
+    /// Read and verify the audit log
+    Audit(audit::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
     /// Print the manual page
@@ -31,6 +34,7 @@ impl Command {
             Self::Image(args) => image::run(args, paths).await,
             Self::Reap(args) => reap::run(args, paths).await,
             Self::Quarantine(args) => quarantine::run(args, paths),
+            Self::Audit(args) => audit::run(args, paths),
             Self::Completions(args) => completions::run(args),
             Self::Manual => completions::manual(),
         }

@@ -135,6 +135,7 @@ impl Walk<'_> {
             Some(root.named.iter().chain(rest).collect::<PathBuf>())
         });
         match in_tree {
+            _ if (self.hidden)(&real) => self.skip(place, SkipReason::Hidden),
             Some(link) if place.named.starts_with(&link) => self.skip(place, SkipReason::Loop),
             Some(link) => {
                 self.tree.nodes.insert(place.named.clone(), Node::Link { link });
