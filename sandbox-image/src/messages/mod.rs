@@ -33,6 +33,7 @@ macro_rules! messages {
 
 pub mod files;
 pub mod process;
+pub mod ui;
 
 /// Each generated file of `guest/messages/`: its name without the extension, and its text.
 pub fn typescript() -> Vec<(&'static str, String)> {
@@ -40,5 +41,6 @@ pub fn typescript() -> Vec<(&'static str, String)> {
     let mut area = |name, declare| areas.push((name, Declarations::render(declare)));
     area("files", files::declare);
     area("process", process::declare);
+    area("ui", ui::declare);
     areas
 }
