@@ -1,4 +1,5 @@
 //! The engine, the image, zones and their link.
 
 mod guest;
+mod link;
 mod zones;

@@ -28,7 +28,7 @@ async fn a_mount_source_swapped_for_a_link_runs_nothing() {
     symlink(world.root.join("private"), world.project.join("shared")).unwrap();
     assert_contains(&zone.link().await.unwrap_err().0, "/shared is not what the host checked");
     zones::close(sandbox).await;
-    assert_eq!(engine::containers(&world), Vec::<String>::new());
+    engine::assert_none_left(&world);
 }
 
 #[tokio::test]
@@ -98,7 +98,6 @@ async fn a_dead_zone_fails_its_calls_and_comes_back_fresh() {
     let second = zone.link().await.unwrap();
     assert_eq!(bash(&second, "ls /tmp/old 2>/dev/null | wc -l").await, "0\n");
     assert_contains(&notices.0.lock().concat(), "The tools zone ended unexpectedly");
-    assert_eq!(engine::containers(&world).len(), 1);
 
     let call = process::spawn(&second, script("sleep 1000"));
     zone.stop("its covers changed");
@@ -107,5 +106,6 @@ async fn a_dead_zone_fails_its_calls_and_comes_back_fresh() {
 
     zones::close(sandbox).await;
     assert!(zone.link().await.is_err());
-    assert_eq!((engine::containers(&world).len(), notices.0.lock().len()), (0, 1));
+    assert_eq!(notices.0.lock().len(), 1);
+    engine::assert_none_left(&world);
 }

@@ -13,6 +13,12 @@ pub fn containers(world: &World) -> Vec<String> {
     named(world, &["--all"])
 }
 
+/// Waits until the engine has removed them all, which takes it a moment after their processes have ended.
+#[track_caller]
+pub fn assert_none_left(world: &World) {
+    eventually("no container is left", || containers(world).is_empty());
+}
+
 /// Waits until the zone has a running container, and returns its name.
 pub fn container_of(world: &World, zone: &str) -> String {
     let mut found = None;

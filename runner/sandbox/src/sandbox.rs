@@ -49,7 +49,7 @@ pub(crate) struct Run {
     pub scaffold: Scaffold,
     pub record: Record,
     pub user: Arc<dyn User>,
-    /// One task for each container, which ends after its removal.
+    /// One task for each container, which ends once that is dead.
     pub tasks: TaskTracker,
     pub closing: CancellationToken,
     /// Containers whose removal failed, as it does while the engine is down.
@@ -111,7 +111,8 @@ impl Sandbox {
         self.0.limits
     }
 
-    /// Removes every container, side by side. After `Ok`, no code of this run is left, and no zone starts again.
+    /// Ends every container, side by side. After `Ok`, no process of theirs is left and no zone starts again. The
+    /// engine may list them for a moment longer, while it removes them.
     pub async fn close(&self) -> Result<(), SandboxError> {
         let run = &self.0;
         run.closing.cancel();

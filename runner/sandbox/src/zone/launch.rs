@@ -24,6 +24,7 @@ pub(super) async fn launch(
     folders: &ZoneFolders,
     name: &str,
 ) -> Result<(Link, Launch), SandboxError> {
+    run.remove_stragglers().await?;
     let mut launch = spec.launch.clone();
     for hook in &spec.hooks {
         hook.starting(&mut launch).await?;

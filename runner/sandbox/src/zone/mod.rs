@@ -3,6 +3,7 @@
 mod attach;
 mod binds;
 pub(crate) mod container;
+mod init;
 mod launch;
 mod spec;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
+use init::Init;
 use parking_lot::Mutex;
 use picket_image::link::{Closed, Link};
 use picket_image::{ZoneHandle, ZoneUnavailable};
@@ -84,7 +86,7 @@ impl RunningZone {
         outcome.unwrap_or_else(|| Err(ZoneUnavailable(format!("the {} zone was stopped", self.zone()))))
     }
 
-    /// Stops the zone, and waits until its container is gone.
+    /// Stops the zone, and waits until nothing runs in it.
     pub async fn finish(&self) {
         self.stop("its work is done");
         let task = self.life.lock().task.take();
@@ -152,43 +154,56 @@ impl Life {
 
 impl Plan {
     async fn live(&self, announce: watch::Sender<Started>, stopped: oneshot::Receiver<Closed>) {
-        let (run, zone) = (&self.run, self.spec.zone);
-        let name = run.record.container_name(zone);
-        let unavailable = |error: SandboxError| ZoneUnavailable(format!("the {zone} zone cannot start: {error}"));
+        let run = &self.run;
+        let name = run.record.container_name(self.spec.zone);
         // A launch is never cut short, or its container could appear after the removal.
-        let launched = async {
-            run.remove_stragglers().await?;
-            launch::launch(run, &self.spec, &self.folders, &name).await
-        };
-        match launched.await {
-            Err(error) => drop(announce.send(Some(Err(unavailable(error))))),
-            Ok((link, Launch { mounts, .. })) => {
-                let serve = async {
-                    for hook in &self.spec.hooks {
-                        if let Err(error) = hook.attached(&link).await {
-                            let error = unavailable(error.into());
-                            announce.send(Some(Err(error.clone()))).ok();
-                            return Closed::Stopped { reason: error.0 };
-                        }
-                    }
-                    let container = Container { name: name.clone(), link: link.clone(), mounts };
-                    announce.send(Some(Ok(Arc::new(container)))).ok();
-                    link.closed().await
-                };
-                let over = || Closed::Stopped { reason: "the run is over".to_owned() };
-                let reason = tokio::select! {
-                    biased;
-                    () = run.closing.cancelled() => over(),
-                    reason = stopped => reason.unwrap_or_else(|_| over()),
-                    reason = serve => reason,
-                };
-                if !matches!(reason, Closed::Stopped { .. }) {
-                    run.user.warn(Topic::Sandbox, format!("The {zone} zone {reason}."));
-                }
-                link.close(reason);
+        let (link, Launch { mounts, .. }) = match launch::launch(run, &self.spec, &self.folders, &name).await {
+            Ok(launched) => launched,
+            Err(error) => {
+                announce.send(Some(Err(self.unavailable(error)))).ok();
+                return run.remove(name).await;
             }
+        };
+        let container = Container { name: name.clone(), link, mounts };
+        // Under another runtime, the process that the engine names is not the zone's init.
+        let init = async { if run.runtime.is_none() { Init::find(&run.engine, &name).await } else { None } };
+        let (init, ()) = tokio::join!(init, self.serve(container, announce, stopped));
+        let is_dead = match init {
+            Some(init) => init.kill().await,
+            None => false,
+        };
+        if !is_dead {
+            run.remove(name).await;
         }
-        drop(announce);
-        run.remove(name).await;
+    }
+
+    /// Offers the container to the zone's users, and returns once its link is closed.
+    async fn serve(&self, container: Container, announce: watch::Sender<Started>, stopped: oneshot::Receiver<Closed>) {
+        let link = container.link.clone();
+        let offered = async {
+            for hook in &self.spec.hooks {
+                if let Err(error) = hook.attached(&link).await {
+                    let error = self.unavailable(error.into());
+                    announce.send(Some(Err(error.clone()))).ok();
+                    return Closed::Stopped { reason: error.0 };
+                }
+            }
+            announce.send(Some(Ok(Arc::new(container)))).ok();
+            link.closed().await
+        };
+        let over = || Closed::Stopped { reason: "the run is over".to_owned() };
+        link.close(tokio::select! {
+            biased;
+            () = self.run.closing.cancelled() => over(),
+            reason = stopped => reason.unwrap_or_else(|_| over()),
+            reason = offered => reason,
+        });
+        if let Some(death @ (Closed::Ended { .. } | Closed::Violated(_))) = link.why_closed() {
+            self.run.user.warn(Topic::Sandbox, format!("The {} zone {death}.", self.spec.zone));
+        }
+    }
+
+    fn unavailable(&self, error: SandboxError) -> ZoneUnavailable {
+        ZoneUnavailable(format!("the {} zone cannot start: {error}", self.spec.zone))
     }
 }

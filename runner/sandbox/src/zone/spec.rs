@@ -54,7 +54,7 @@ pub type HookError = Box<dyn std::error::Error + Send + Sync>;
 /// How the workspace, the egress proxy and others take part in a zone's life. An error keeps the zone from starting.
 #[async_trait]
 pub trait ZoneHook: Send + Sync {
-    /// Runs before each container, once the zone's previous one is gone. So stopping a zone renews its mounts.
+    /// Runs before each container, once the zone's previous one is dead. So stopping a zone renews its mounts.
     async fn starting(&self, _launch: &mut Launch) -> Result<(), HookError> {
         Ok(())
     }
