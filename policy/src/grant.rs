@@ -1,5 +1,6 @@
 //! One more entry in the user's policy: the command that writes it, and the edit that keeps the rest of the file.
 
+use std::fmt;
 use std::path::Path;
 
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Value};
@@ -87,6 +88,18 @@ impl Grant {
             // These names come from zones and models, so none of them may turn into a wildcard.
             Self::Tool(name) => ("approved", literal(name).into()),
             Self::Model(name) | Self::Extension(name) => ("allow", literal(name).into()),
+        }
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(rule) => rule.fmt(f),
+            Self::Forward(port) => write!(f, "the forward of port {port}"),
+            Self::Tool(name) => write!(f, "the tool {name}"),
+            Self::Model(name) => write!(f, "the model {name}"),
+            Self::Extension(source) => write!(f, "the extension {source}"),
         }
     }
 }

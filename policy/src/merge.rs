@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use crate::document::{self, At, Tables};
 use crate::rule::WrittenRule;
 use crate::{
-    AllowList, ExtraMount, Ignored, Layer, NamePattern, NetworkRule, Policy, PolicyFile, Secret, Source, Sourced,
-    Table, Variable,
+    Addresses, AllowList, ExtraMount, HostPattern, Ignored, Layer, NamePattern, NetworkRule, Policy, PolicyFile,
+    Secret, Source, Sourced, Table, Variable,
 };
 
 /// Where the policy is used.
@@ -54,6 +54,18 @@ impl Policy {
         }
         self.sandbox.mounts.push(Sourced { value: mount, source: Source::CommandLine });
         Ok(())
+    }
+
+    /// Allows hosts that the user named on the command line, wherever they resolve, unless `network` is locked.
+    #[must_use]
+    pub fn with_named_hosts(mut self, hosts: &[HostPattern]) -> Self {
+        if !self.locks.contains_key(&Table::Network) {
+            let rule = |host: &HostPattern| NetworkRule { addresses: Some(Addresses::all()), ..host.clone().into() };
+            self.network
+                .allow
+                .extend(hosts.iter().map(|host| Sourced { value: rule(host), source: Source::CommandLine }));
+        }
+        self
     }
 
     fn lock_reason(&self, table: Table) -> Option<String> {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
@@ -41,6 +41,12 @@ impl fmt::Display for Method {
 /// One address, or a range of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Addresses(pub(crate) IpNet);
+
+impl Addresses {
+    pub(crate) fn all() -> Vec<Self> {
+        vec![Self(Ipv4Net::default().into()), Self(Ipv6Net::default().into())]
+    }
+}
 
 impl FromStr for Addresses {
     type Err = Invalid;

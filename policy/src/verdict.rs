@@ -56,6 +56,11 @@ impl Verdict {
         self.decision == Decision::Allow
     }
 
+    /// The rule that decided, with its source.
+    pub fn reason(&self) -> String {
+        format!("{} ({})", self.rule.value, self.rule.source)
+    }
+
     /// A denial by a rule of Picket's own.
     pub fn refusal(subject: impl Into<String>, rule: impl Into<String>, remedy: Option<Remedy>) -> Self {
         Self { decision: Decision::Deny, subject: subject.into(), rule: Sourced::built_in(rule.into()), remedy }
@@ -88,7 +93,7 @@ impl fmt::Display for Verdict {
             Decision::Ask => "needs approval for",
             Decision::Deny => "denies",
         };
-        write!(f, "Policy {outcome} {}: {} ({}).", self.subject, self.rule.value, self.rule.source)?;
+        write!(f, "Policy {outcome} {}: {}.", self.subject, self.reason())?;
         self.remedy.as_ref().map_or(Ok(()), |remedy| write!(f, " {remedy}"))
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! This crate knows no model, session or extension API, and no terminal.
 
+pub mod egress;
 mod engine;
 mod error;
 pub mod homes;

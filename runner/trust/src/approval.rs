@@ -47,21 +47,17 @@ pub struct Denial {
 
 impl From<&Verdict> for Denial {
     fn from(verdict: &Verdict) -> Self {
-        Self { rule: rule_of(verdict), message: verdict.to_string() }
+        Self { rule: verdict.reason(), message: verdict.to_string() }
     }
 }
 
 impl Denial {
     fn unapproved(verdict: &Verdict, because: &str) -> Self {
         let remedy = verdict.remedy.as_ref().map(|remedy| format!(" {remedy}")).unwrap_or_default();
-        let rule = rule_of(verdict);
+        let rule = verdict.reason();
         let message = format!("Policy denies {}: {rule}, and {because}.{remedy}", verdict.subject);
         Self { rule: format!("{rule}, and {because}"), message }
     }
-}
-
-fn rule_of(verdict: &Verdict) -> String {
-    format!("{} ({})", verdict.rule.value, verdict.rule.source)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,7 +102,7 @@ impl Approvals {
     pub async fn check(&self, request: Request) -> Result<Approval, Denial> {
         let verdict = &request.verdict;
         let denial = match verdict.decision {
-            Decision::Allow => return Ok(Approval { rule: rule_of(verdict) }),
+            Decision::Allow => return Ok(Approval { rule: verdict.reason() }),
             Decision::Deny => Denial::from(verdict),
             Decision::Ask if !self.0.user.is_present() => Denial::unapproved(verdict, "nobody is there to ask"),
             Decision::Ask => {
@@ -167,7 +163,7 @@ impl Approvals {
             topic: *topic,
             asker: Some(*zone),
             title,
-            detail: format!("{detail}\n\nAsked because {}.", rule_of(verdict)).trim_start().to_owned(),
+            detail: format!("{detail}\n\nAsked because {}.", verdict.reason()).trim_start().to_owned(),
             choices: answers.iter().map(|answer| answer.label().to_owned()).collect(),
             safe_choice: answers.len() - 1,
         };

@@ -3,8 +3,10 @@
 mod audit;
 mod completions;
 pub mod image;
+pub mod policy;
 mod quarantine;
 mod reap;
+mod secret;
 
 use std::process::ExitCode;
 
@@ -12,6 +14,10 @@ use picket_trust::paths::Paths;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Write, check and question the policy
+    Policy(policy::Args),
+    /// Keep the secrets that zones use through placeholders
+    Secret(secret::Args),
     /// Build the sandbox image, or show its state
     Image(image::Args),
     /// Clean up after a run that was killed
@@ -31,6 +37,8 @@ pub enum Command {
 impl Command {
     pub async fn run(self, paths: &Paths) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Policy(args) => policy::run(args, paths).await,
+            Self::Secret(args) => secret::run(args, paths).await,
             Self::Image(args) => image::run(args, paths).await,
             Self::Reap(args) => reap::run(args, paths).await,
             Self::Quarantine(args) => quarantine::run(args, paths),

@@ -1,0 +1,104 @@
+//! The registries that the user's own package clients are set up to use. Picket knows no registry by name.
+//!
+//! The clients are asked in the root folder, so that no project's configuration has a say.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::{env, fs};
+
+use anyhow::{Context, ensure};
+use picket_trust::files;
+use picket_trust::paths::Paths;
+use serde_json::Value;
+use tokio::process::Command;
+use url::Url;
+
+/// Prints the indexes that `pip install` would use. The default index keeps its files on a second host.
+const PIP_INDEXES: &str = r#"
+from pip._internal.commands import create_command
+from pip._internal.models.index import PyPI
+options, _ = create_command("install").parse_args([])
+indexes = [options.index_url, *options.extra_index_urls]
+print(*indexes, *options.find_links, sep="\n")
+if any(index.rstrip("/") == PyPI.simple_url for index in indexes):
+    print("https://" + PyPI.file_storage_domain)
+"#;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Registry {
+    Npm,
+    Pip,
+    Cargo,
+}
+
+impl Registry {
+    /// At least one URL. For npm, the first is the registry of packages whose scope has none of its own.
+    pub async fn urls(self, paths: &Paths) -> anyhow::Result<Vec<Url>> {
+        let (found, advice) = match self {
+            Self::Npm => (npm().await?, "Set one with `npm config set registry URL`"),
+            Self::Pip => (
+                ask("python3", &["-c", PIP_INDEXES]).await?.lines().map(str::to_owned).collect(),
+                "Set one with `pip config set global.index-url URL`",
+            ),
+            Self::Cargo => (cargo(paths)?, "Run `cargo fetch` once on the host, in a project of your own"),
+        };
+        let urls = found.iter().filter_map(|text| Url::parse(text.trim_start_matches("sparse+")).ok());
+        let urls: Vec<_> = urls.filter(|url| matches!(url.scheme(), "http" | "https")).collect();
+        ensure!(!urls.is_empty(), "the client's configuration names no registry. {advice}");
+        Ok(urls)
+    }
+}
+
+async fn ask(program: &str, args: &[&str]) -> anyhow::Result<String> {
+    let advice = "Name the registry's host instead: pi policy allow HOST";
+    let output = Command::new(program).args(args).current_dir("/").stdin(Stdio::null()).output().await;
+    let output = output.with_context(|| format!("cannot run {program} on the host. {advice}"))?;
+    ensure!(output.status.success(), "{program} did not tell its registries ({}). {advice}", output.status);
+    Ok(files::decode(&output.stdout))
+}
+
+async fn npm() -> anyhow::Result<Vec<String>> {
+    let listed = ask("npm", &["config", "list", "--json", "--no-update-notifier"]).await?;
+    let config: serde_json::Map<String, Value> =
+        serde_json::from_str(&listed).context("npm's configuration is not JSON")?;
+    let scoped = config.iter().filter(|(key, _)| key.starts_with('@') && key.ends_with(":registry"));
+    let registries = config.get("registry").into_iter().chain(scoped.map(|(_, url)| url));
+    Ok(registries.filter_map(|url| Some(url.as_str()?.to_owned())).collect())
+}
+
+/// Cargo cannot print its configuration, so its files are read: what is configured, and what it has cached of each
+/// index, which names the host for downloads.
+fn cargo(paths: &Paths) -> anyhow::Result<Vec<String>> {
+    let home = env::var_os("CARGO_HOME").map_or_else(|| paths.home.join(".cargo"), PathBuf::from);
+    let mut config = toml::Table::new();
+    for path in [home.join("config.toml"), home.join("config")] {
+        if let Some(text) = files::read_text(&path)? {
+            // The parser's message would quote a line, which may hold a token.
+            config = text.parse().ok().with_context(|| format!("{} is not TOML. Correct it", path.display()))?;
+        }
+    }
+    let values = |table: &str, key: &'static str| {
+        let entries = config.get(table).and_then(toml::Value::as_table).into_iter().flat_map(toml::Table::values);
+        entries.filter_map(move |entry| Some(entry.get(key)?.as_str()?.to_owned()))
+    };
+    let mut urls: Vec<_> = values("source", "registry").chain(values("registries", "index")).collect();
+    let is_index = |name: &str| name.starts_with("CARGO_REGISTRIES_") && name.ends_with("_INDEX");
+    let variables = env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_index));
+    urls.extend(variables.filter_map(|(_, url)| url.into_string().ok()));
+
+    // With a mirror in place of the default, an older cache must not open the default again.
+    let is_mirrored = values("source", "replace-with").next().is_some();
+    let configured: Vec<_> = urls.iter().filter_map(|url| Some(Url::parse(url).ok()?.host_str()?.to_owned())).collect();
+    for cache in fs::read_dir(home.join("registry/index")).into_iter().flatten().flatten() {
+        let folder = cache.file_name().to_string_lossy().into_owned();
+        let host = folder.rsplit_once('-').map_or(folder.as_str(), |(host, _hash)| host);
+        let is_configured = configured.iter().any(|configured| configured == host);
+        let Some(text) = files::read_text(&cache.path().join("config.json"))? else { continue };
+        if is_configured || !is_mirrored {
+            urls.extend((!is_configured).then(|| format!("https://{host}")));
+            let index: Value = serde_json::from_str(&text).unwrap_or_default();
+            urls.extend(index["dl"].as_str().map(str::to_owned));
+        }
+    }
+    Ok(urls)
+}

@@ -1,0 +1,114 @@
+//! The egress proxy. Containers have no network: the guest relays connections over the link, and they end here.
+//!
+//! `relay` takes a zone's streams, `proxy` reads what they ask for, and `tunnel` and `exchange` carry them. None of
+//! those can dial: only `gate` makes the `Route` that `dial` takes, after policy, the user and the audit log agree.
+
+mod dial;
+mod error;
+mod exchange;
+mod gate;
+mod proxy;
+mod relay;
+mod scrub;
+mod secrets;
+mod tls;
+mod tunnel;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::TryStreamExt;
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, Response};
+use parking_lot::Mutex;
+use picket_policy::{HostPattern, Level, Policy, Zone};
+use picket_trust::approval::Approvals;
+use picket_trust::audit::Audit;
+use picket_trust::network::{NetworkError, ResponseBody, ZoneNetwork};
+use picket_trust::paths::Paths;
+
+use crate::ZoneHook;
+use exchange::Exchanges;
+use gate::{Gate, Reach};
+pub use relay::CONNECTIONS;
+pub use scrub::Scrubber;
+
+/// Whose package is being installed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requester {
+    /// The user named the source, so it needs no rule, unless `network` is locked.
+    User,
+    /// The source needs a rule, like any other host.
+    Project,
+}
+
+/// One run's way out, for all of its zones.
+#[derive(Clone)]
+pub struct Egress {
+    shared: Arc<Shared>,
+    /// The newest gate of each zone, for the requests that the host makes in its name.
+    gates: Arc<Mutex<HashMap<Zone, Arc<Gate>>>>,
+}
+
+struct Shared {
+    policy: Mutex<Arc<Policy>>,
+    audit: Audit,
+    approvals: Approvals,
+    dialer: dial::Dialer,
+    tls: tls::Tls,
+    vault: secrets::Vault,
+}
+
+impl Egress {
+    /// Reads no certificate and no secret: each is loaded when a zone first needs it.
+    pub fn new(paths: &Paths, policy: Arc<Policy>, audit: &Audit, approvals: &Approvals) -> Self {
+        let shared = Shared {
+            policy: Mutex::new(policy),
+            audit: audit.clone(),
+            approvals: approvals.clone(),
+            dialer: dial::Dialer::from_env(),
+            tls: tls::Tls::default(),
+            vault: secrets::Vault::new(paths),
+        };
+        Self { shared: Arc::new(shared), gates: Arc::default() }
+    }
+
+    /// Judges later connections and requests by `policy`. Placeholders, forwards and certificates reach a zone only
+    /// when it starts.
+    pub fn set_policy(&self, policy: Arc<Policy>) {
+        *self.shared.policy.lock() = policy;
+    }
+
+    /// The hook that gives a zone its network. Below `Level::Trusted`, everything is denied.
+    pub fn for_zone(&self, zone: Zone, level: Level) -> Arc<dyn ZoneHook> {
+        let reach = if level == Level::Trusted { Reach::Policy } else { Reach::Nothing };
+        let gate = Arc::new(Gate::new(self.shared.clone(), zone, reach));
+        self.gates.lock().insert(zone, gate.clone());
+        Arc::new(relay::Relay::new(gate))
+    }
+
+    /// The hook for a container that installs a package, and reaches nothing but its `sources`.
+    pub fn for_install(&self, sources: Vec<HostPattern>, requester: Requester) -> Arc<dyn ZoneHook> {
+        let policy = self.shared.policy.lock().as_ref().clone();
+        let (zone, policy) = match requester {
+            Requester::User => (Zone::User, policy.with_named_hosts(&sources)),
+            Requester::Project => (Zone::Project, policy),
+        };
+        let reach = Reach::Sources { sources, policy: Arc::new(policy) };
+        Arc::new(relay::Relay::new(Arc::new(Gate::new(self.shared.clone(), zone, reach))))
+    }
+}
+
+#[async_trait]
+impl ZoneNetwork for Egress {
+    async fn send(&self, zone: Zone, request: Request<Bytes>) -> Result<Response<ResponseBody>, NetworkError> {
+        let gate = self.gates.lock().get(&zone).cloned();
+        let gate = gate.ok_or_else(|| NetworkError::Denied(format!("The {zone} zone has no network.")))?;
+        let request = request.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
+        let response = Exchanges::new(gate).send(request).await?;
+        Ok(response.map(|body| Box::pin(body.into_data_stream().map_err(io::Error::other)) as ResponseBody))
+    }
+}

@@ -1,0 +1,131 @@
+//! A zone's side of the proxy: the environment that points its programs at the relay, and the streams that come back.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use picket_image::link::{Link, Stream};
+use picket_image::messages::network::{Relayed, Roots, StartRelay};
+use picket_trust::user::Topic;
+use tokio::sync::Semaphore;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::error::EgressError;
+use super::gate::Gate;
+use super::tunnel::Tunnel;
+use super::{proxy, secrets};
+use crate::{HookError, Launch, ZoneHook};
+
+/// How many connections a zone may have open. It leaves a part of the link's streams to processes and files.
+pub const CONNECTIONS: usize = 192;
+
+/// Above the ports that Linux hands out, and far from those that development servers choose.
+const PROXY_PORT: u16 = 61080;
+/// Not under /tmp, which can be the workspace.
+const BUNDLE: &str = "/dev/shm/picket-ca.pem";
+
+const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
+const BUNDLE_VARIABLES: [&str; 8] = [
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+];
+
+pub(super) struct Relay {
+    gate: Arc<Gate>,
+    connections: Arc<Semaphore>,
+    /// The certificates for the container that is starting. They are read while the engine works.
+    bundle: Mutex<Option<JoinHandle<Result<String, EgressError>>>>,
+}
+
+impl Relay {
+    pub fn new(gate: Arc<Gate>) -> Self {
+        Self { gate, connections: Arc::new(Semaphore::new(CONNECTIONS)), bundle: Default::default() }
+    }
+}
+
+#[async_trait]
+impl ZoneHook for Relay {
+    async fn starting(&self, launch: &mut Launch) -> Result<(), HookError> {
+        let mut set = |name: &str, value: &str| launch.env.push((name.to_owned(), value.to_owned()));
+        let (policy, granted) = (self.gate.policy(), self.gate.secrets());
+        for (name, _) in &granted {
+            set(name.as_str(), &secrets::placeholder(name));
+        }
+        // A zone with no network gets the proxy too, so that it learns why, and what would allow it.
+        for name in PROXY_VARIABLES {
+            set(name, &format!("http://127.0.0.1:{PROXY_PORT}"));
+        }
+        for name in ["NO_PROXY", "no_proxy"] {
+            set(name, "localhost,127.0.0.1,::1");
+        }
+        set("NODE_USE_ENV_PROXY", "1");
+        if policy.has_network() {
+            for name in BUNDLE_VARIABLES {
+                set(name, BUNDLE);
+            }
+            let mut rules = policy.network.allow.iter().chain(&policy.network.deny);
+            let intercepts = !granted.is_empty() || rules.any(|rule| rule.value.is_narrow());
+            let gate = self.gate.clone();
+            *self.bundle.lock() = Some(spawn_blocking(move || gate.shared.tls.bundle(intercepts)));
+        }
+        Ok(())
+    }
+
+    async fn attached(&self, link: &Link) -> Result<(), HookError> {
+        let (gate, connections, own_link) = (self.gate.clone(), self.connections.clone(), link.clone());
+        link.set_acceptor(move |relayed, stream| accept(&gate, &connections, &own_link, relayed, stream));
+
+        let reading = self.bundle.lock().take();
+        let roots = match reading {
+            Some(reading) => Some(Roots { path: BUNDLE.to_owned(), pem: reading.await?? }),
+            None => None,
+        };
+        // The guest keeps to the order of the link, so nobody has to wait for this answer.
+        let started = link.call(StartRelay { proxy_port: PROXY_PORT, forwards: self.gate.forwards(), roots });
+        let gate = self.gate.clone();
+        tokio::spawn(async move {
+            for problem in started.await.unwrap_or_default() {
+                let text = format!("The {} zone's network lacks {problem:.200}", gate.zone);
+                gate.shared.approvals.tell(Topic::Network, &text);
+            }
+        });
+        Ok(())
+    }
+
+    async fn explain(&self, since: Instant, _output: &str) -> Vec<String> {
+        self.gate.notes_since(since)
+    }
+}
+
+fn accept(gate: &Arc<Gate>, connections: &Arc<Semaphore>, link: &Link, relayed: Relayed, stream: Stream) {
+    let Ok(place) = connections.clone().try_acquire_owned() else {
+        let text = format!("The {} zone has {CONNECTIONS} connections open, its limit. Close some.", gate.zone);
+        gate.shared.approvals.tell(Topic::Network, &text);
+        return gate.note(text);
+    };
+    let (gate, link) = (gate.clone(), link.clone());
+    tokio::spawn(async move {
+        let serve = async {
+            match relayed {
+                Relayed::Proxy => proxy::serve(gate, Box::new(stream)).await,
+                Relayed::Forward { port } => {
+                    Tunnel::forward(&gate, port, Box::new(stream))
+                        .await
+                        .unwrap_or_else(|error| gate.note_failure(&error));
+                }
+            }
+        };
+        tokio::select! {
+            () = serve => {}
+            _ = link.closed() => {}
+        }
+        drop(place);
+    });
+}

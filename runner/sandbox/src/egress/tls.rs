@@ -1,0 +1,103 @@
+//! The host's roots, and the run's own certificate authority, whose key never leaves this process's memory.
+
+use std::sync::{Arc, OnceLock};
+use std::{env, io};
+
+use base64::prelude::*;
+use parking_lot::Mutex;
+use picket_policy::Host;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::TlsConnector;
+
+use super::dial::Connection;
+use super::error::EgressError;
+
+const HTTP_1: &[u8] = b"http/1.1";
+
+type Authority = CertifiedIssuer<'static, KeyPair>;
+
+/// Each part is made on first use.
+#[derive(Default)]
+pub(super) struct Tls {
+    roots: OnceLock<Vec<CertificateDer<'static>>>,
+    client: OnceLock<Arc<ClientConfig>>,
+    authority: Mutex<Option<Arc<Authority>>>,
+}
+
+impl Tls {
+    /// What a zone should trust: the host's roots, and the run's authority if anything of the zone's is intercepted.
+    pub fn bundle(&self, with_authority: bool) -> Result<String, EgressError> {
+        let authority = with_authority.then(|| self.authority()).transpose()?;
+        Ok(authority.iter().map(|authority| authority.der()).chain(self.roots()).map(pem).collect())
+    }
+
+    /// Starts TLS toward a server, whose certificate must be for `host`.
+    pub async fn connect(&self, host: &Host, connection: Connection) -> io::Result<Connection> {
+        let config = self.client.get_or_init(|| self.client_config()).clone();
+        let name = ServerName::try_from(bare(host)).map_err(io::Error::other)?;
+        Ok(Box::new(TlsConnector::from(config).connect(name, connection).await?))
+    }
+
+    /// What answers a zone in the name of `host`.
+    pub fn impersonate(&self, host: &Host) -> Result<Arc<ServerConfig>, EgressError> {
+        let mut params = CertificateParams::new([bare(host)])?;
+        params.distinguished_name.push(DnType::CommonName, "Picket interception");
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Python 3.13 refuses a certificate without it.
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        let certificate = params.signed_by(&key, &*self.authority()?)?;
+        let mut config = ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
+        config.alpn_protocols = vec![HTTP_1.to_vec()];
+        Ok(Arc::new(config))
+    }
+
+    fn authority(&self) -> Result<Arc<Authority>, rcgen::Error> {
+        let mut slot = self.authority.lock();
+        if let Some(authority) = &*slot {
+            return Ok(authority.clone());
+        }
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "Picket sandbox CA");
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        Ok(slot.insert(Arc::new(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)).clone())
+    }
+
+    /// The system's store or `SSL_CERT_FILE`, and `NODE_EXTRA_CA_CERTS`, in which users of Pi have their company's CA.
+    fn roots(&self) -> &[CertificateDer<'static>] {
+        self.roots.get_or_init(|| {
+            let mut roots = rustls_native_certs::load_native_certs().certs;
+            let extra = env::var_os("NODE_EXTRA_CA_CERTS").and_then(|path| CertificateDer::pem_file_iter(path).ok());
+            roots.extend(extra.into_iter().flatten().flatten());
+            roots
+        })
+    }
+
+    fn client_config(&self) -> Arc<ClientConfig> {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(self.roots().iter().cloned());
+        let mut config = ClientConfig::builder().with_root_certificates(store).with_no_client_auth();
+        config.alpn_protocols = vec![HTTP_1.to_vec()];
+        Arc::new(config)
+    }
+}
+
+/// The host as a certificate names it: an IPv6 address has no brackets.
+fn bare(host: &Host) -> String {
+    host.address().map_or_else(|| host.to_string(), |address| address.to_string())
+}
+
+fn pem(certificate: &CertificateDer<'_>) -> String {
+    let lines: String = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
