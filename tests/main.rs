@@ -7,6 +7,7 @@ mod support;
 mod audit;
 mod command_line;
 mod guest_types;
+mod profiles;
 mod sandbox;
 mod trust;
 mod workspace;

@@ -1,5 +1,6 @@
 //! Project trust: what is gated, the order of decision, `pi trust`, and whole runs.
 
+mod commands;
 mod content;
 mod order;
 

@@ -4,9 +4,11 @@ mod audit;
 mod completions;
 pub mod image;
 pub mod policy;
+mod profile;
 mod quarantine;
 mod reap;
 mod secret;
+mod trust;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,10 @@ pub enum Command {
     Reap(reap::Args),
     /// List or restore the files that the workspace guard moved away
     Quarantine(quarantine::Args),
+    /// Review a project, and decide whether its resources load
+    Trust(trust::Args),
+    /// Sign a team profile, or adopt one
+    Profile(profile::Args),
     /// Read and verify the audit log
     Audit(audit::Args),
     /// Print a completion script for a shell
@@ -42,6 +48,8 @@ impl Command {
             Self::Image(args) => image::run(args, paths).await,
             Self::Reap(args) => reap::run(args, paths).await,
             Self::Quarantine(args) => quarantine::run(args, paths),
+            Self::Trust(args) => trust::run(args, paths).await,
+            Self::Profile(args) => profile::run(args, paths).await,
             Self::Audit(args) => audit::run(args, paths),
             Self::Completions(args) => completions::run(args),
             Self::Manual => completions::manual(),
