@@ -1,9 +1,10 @@
 //! Serde support for Pi's JSON, which later releases and extensions add to.
 
 use serde::{Deserialize, Deserializer, Serializer};
+use serde_json::Value;
 
 /// Fields that Picket does not know. They are written back as they were read.
-pub type Extra = serde_json::Map<String, serde_json::Value>;
+pub type Extra = serde_json::Map<String, Value>;
 
 /// Declares an enum that is tagged by one field and keeps an object with an unknown tag whole. A known tag with the
 /// wrong fields is an error, which serde's own `untagged` fallback would hide.
@@ -72,4 +73,50 @@ pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializ
 pub(crate) fn number<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
     let whole = *value as i64;
     if whole as f64 == *value { serializer.serialize_i64(whole) } else { serializer.serialize_f64(*value) }
+}
+
+/// A JSON object that takes its values by move, where `json!` would copy each again. `None` and `null` are left out.
+macro_rules! object {
+    ($($key:tt: $value:expr),* $(,)?) => {{
+        let mut fields = $crate::json::Extra::new();
+        $(match serde_json::Value::from($value) {
+            serde_json::Value::Null => {}
+            value => drop(fields.insert($key.into(), value)),
+        })*
+        serde_json::Value::Object(fields)
+    }};
+}
+pub(crate) use object;
+
+/// Lenient reading of a provider's JSON: what is missing or of another type is empty.
+pub(crate) trait Lenient {
+    fn text(&self) -> &str;
+    fn items(&self) -> &[Value];
+    fn count(&self) -> u64;
+}
+
+impl Lenient for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn count(&self) -> u64 {
+        self.as_u64().unwrap_or_default()
+    }
+}
+
+/// Lays `patch` over `base`: objects merge field by field, and anything else replaces.
+pub(crate) fn merge(base: &mut Value, patch: &Value) {
+    match (base, patch) {
+        (Value::Object(base), Value::Object(patch)) => {
+            for (name, value) in patch {
+                merge(base.entry(name).or_insert(Value::Null), value);
+            }
+        }
+        (base, _) => base.clone_from(patch),
+    }
 }

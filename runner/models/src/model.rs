@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::Url;
 
 use crate::json::Extra;
 use crate::{Prices, ThinkingLevel};
@@ -58,6 +60,14 @@ impl Default for Model {
     }
 }
 
+/// The URL itself is left out, since it may hold a password.
+#[derive(Debug, thiserror::Error)]
+#[error("the `baseUrl` of {model} {problem}. Give one such as https://api.example.com/v1")]
+pub struct BadBaseUrl {
+    model: String,
+    problem: &'static str,
+}
+
 impl Model {
     /// `provider/id`.
     pub fn reference(&self) -> String {
@@ -66,6 +76,37 @@ impl Model {
 
     pub fn is(&self, provider: &str, id: &str) -> bool {
         self.provider == provider && self.id == id
+    }
+
+    pub fn url(&self) -> Result<Url, BadBaseUrl> {
+        let problem = match Url::parse(&self.base_url) {
+            _ if self.base_url.is_empty() => "is missing",
+            Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+                "holds a user or a password, which belong in `headers`"
+            }
+            Ok(url) if ["http", "https"].contains(&url.scheme()) => return Ok(url),
+            _ => "is not an http or https URL",
+        };
+        Err(BadBaseUrl { model: self.reference(), problem })
+    }
+
+    /// The scheme, host and port that requests go to: what a key is bound to.
+    pub fn origin(&self) -> Option<String> {
+        self.url().ok().map(|url| url.origin().ascii_serialization())
+    }
+
+    /// A `compat` field, or null.
+    pub(crate) fn compat(&self, name: &str) -> &Value {
+        self.compat.get(name).unwrap_or(&Value::Null)
+    }
+
+    pub(crate) fn flag(&self, name: &str, default: bool) -> bool {
+        self.compat(name).as_bool().unwrap_or(default)
+    }
+
+    /// Among equal matches, the lowest comes first.
+    pub fn rank(&self) -> i64 {
+        self.extra.get("rank").and_then(Value::as_i64).unwrap_or_default()
     }
 
     pub fn sees_images(&self) -> bool {

@@ -46,6 +46,17 @@ pub struct Options {
     pub idle_timeout: Option<Duration>,
 }
 
+impl Options {
+    /// How long to wait for each sign of life from the provider.
+    pub fn patience(&self) -> Duration {
+        match self.idle_timeout {
+            None => Duration::from_secs(300),
+            Some(Duration::ZERO) => Duration::MAX,
+            Some(limit) => limit,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CacheRetention {

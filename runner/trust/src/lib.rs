@@ -13,3 +13,4 @@ pub mod project;
 pub mod stored;
 pub mod tree;
 pub mod user;
+pub mod value;

@@ -32,6 +32,7 @@ macro_rules! messages {
 }
 
 pub mod files;
+pub mod models;
 pub mod network;
 pub mod process;
 pub mod ui;
@@ -41,6 +42,7 @@ pub fn typescript() -> Vec<(&'static str, String)> {
     let mut areas = Vec::new();
     let mut area = |name, declare| areas.push((name, Declarations::render(declare)));
     area("files", files::declare);
+    area("models", models::declare);
     area("network", network::declare);
     area("process", process::declare);
     area("ui", ui::declare);

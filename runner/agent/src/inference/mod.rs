@@ -1,0 +1,232 @@
+//! The one way to a model: which there are, whether policy allows them, their keys, and their answers.
+//!
+//! `keys` decides which key may go where. `zones` and the files below it serve extensions, which never see a key.
+
+mod auth_file;
+mod keys;
+mod login;
+mod state;
+mod zones;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::future::Either;
+use futures::{TryStreamExt, stream};
+use parking_lot::Mutex;
+use picket_models::registry::{self, ConfigError, Provider};
+pub use picket_models::registry::{Choice, ResolveError, Scope};
+use picket_models::{Completion, Direct, Endpoint, Failure, FailureKind, Model, Request, Usage, wire};
+use picket_policy::Policy;
+use picket_trust::audit::Audit;
+use picket_trust::files::FileError;
+use picket_trust::keyring::{Keyring, KeyringError};
+use picket_trust::network::ZoneNetwork;
+use picket_trust::paths::Paths;
+
+pub use keys::KeySource;
+pub use login::{Imported, LoginError, LoginUi, ProviderStatus};
+use state::State;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("{} is not valid: {cause}", path.display())]
+    Invalid { path: PathBuf, cause: ConfigError },
+    #[error(transparent)]
+    Keyring(#[from] KeyringError),
+}
+
+pub struct Setup {
+    pub paths: Paths,
+    pub workspace: PathBuf,
+    /// The folder whose extensions the project zone runs.
+    pub project: PathBuf,
+    /// The team profile's `models.json`.
+    pub team_models: Option<PathBuf>,
+    pub policy: Arc<Policy>,
+    pub audit: Audit,
+    pub network: Option<Arc<dyn ZoneNetwork>>,
+}
+
+impl Setup {
+    /// For a command that starts no zone.
+    pub fn without_zones(paths: &Paths, policy: Arc<Policy>) -> Self {
+        let folder = std::env::current_dir().unwrap_or_else(|_| paths.home.clone());
+        let (paths, audit) = (paths.clone(), Audit::new(paths));
+        Self { paths, workspace: folder.clone(), project: folder, team_models: None, policy, audit, network: None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// A provider or a key came or went.
+    Providers,
+    /// A zone made a model call of its own.
+    Used { model: Arc<Model>, usage: Usage },
+}
+
+type Watcher = Arc<dyn Fn(Change) + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Inference(Arc<Shared>);
+
+struct Shared {
+    setup: Setup,
+    keyring: Keyring,
+    direct: Arc<Direct>,
+    state: Mutex<Arc<State>>,
+    watcher: Mutex<Option<Watcher>>,
+    zones: zones::Zones,
+}
+
+impl Inference {
+    /// Reads the files. It opens no keyring and runs no command.
+    pub fn load(setup: Setup) -> Result<Self, LoadError> {
+        let keyring = Keyring::new(&setup.paths);
+        let state = Mutex::new(Arc::new(State::new(state::Files::read(&setup, &keyring)?)));
+        let (direct, watcher, zones) = Default::default();
+        Ok(Self(Arc::new(Shared { setup, keyring, direct, state, watcher, zones })))
+    }
+
+    /// Reads the files again. After an error, what was read before stays.
+    pub fn reload(&self) -> Result<(), LoadError> {
+        let files = state::Files::read(&self.0.setup, &self.0.keyring)?;
+        self.change(|state| state.files = Arc::new(files));
+        Ok(())
+    }
+
+    /// Sets the one function that hears of changes.
+    pub fn watch(&self, watcher: impl Fn(Change) + Send + Sync + 'static) {
+        *self.0.watcher.lock() = Some(Arc::new(watcher));
+    }
+
+    pub fn all(&self) -> Vec<Arc<Model>> {
+        self.state().providers.iter().flat_map(|provider| provider.models()).cloned().collect()
+    }
+
+    /// The models that have a key and that policy allows.
+    pub fn available(&self) -> Vec<Arc<Model>> {
+        let state = self.state();
+        state.providers.iter().flat_map(|provider| self.available_of(&state, provider)).cloned().collect()
+    }
+
+    pub fn find(&self, provider: &str, id: &str) -> Option<Arc<Model>> {
+        self.state().provider(provider)?.model(id).cloned()
+    }
+
+    pub fn is_available(&self, model: &Model) -> bool {
+        self.check(model).is_ok()
+    }
+
+    /// Whether policy allows `model` and a key for it is configured. The key itself is not fetched.
+    pub fn check(&self, model: &Model) -> Result<(), Failure> {
+        self.allow(&model.provider, &model.id)?;
+        let state = self.state();
+        state.key_source(model).map(drop).ok_or_else(|| state.no_key(model))
+    }
+
+    /// `--model`, within `--provider` if that is given.
+    pub fn resolve(&self, provider: Option<&str>, pattern: &str) -> Result<Choice, ResolveError> {
+        let state = self.state();
+        let usable = |provider: &Provider| self.available_of(&state, provider).next().is_some();
+        registry::resolve(&state.providers, usable, provider, pattern)
+    }
+
+    /// `--models`.
+    pub fn scope(&self, patterns: &[String]) -> Scope {
+        if patterns.is_empty() { Scope::default() } else { registry::scope(&self.available(), patterns) }
+    }
+
+    /// The named model if it is available; else the usual one of the named provider, or of the first that has a key.
+    pub fn default_model(&self, provider: Option<&str>, id: Option<&str>) -> Option<Arc<Model>> {
+        let state = self.state();
+        let named = || state.providers.iter().filter(|it| provider.is_none_or(|name| it.id.eq_ignore_ascii_case(name)));
+        let chosen =
+            id.and_then(|id| named().flat_map(|it| self.available_of(&state, it)).find(|model| model.id == id));
+        let usual = || {
+            named().chain(&state.providers).find_map(|provider| {
+                let first = self.available_of(&state, provider).next()?;
+                provider.default_model().filter(|model| self.is_available(model)).or(Some(first))
+            })
+        };
+        chosen.or_else(usual).cloned()
+    }
+
+    /// Why no model is available, for the user.
+    pub fn no_model(&self) -> Failure {
+        let state = self.state();
+        let intended = state.providers.iter().filter(|provider| state.is_intended(&provider.id));
+        intended.filter_map(|provider| self.check(provider.default_model()?).err()).next().unwrap_or_else(|| {
+            let advice = "Run `pi auth login PROVIDER`, set a variable such as ANTHROPIC_API_KEY, or add a provider \
+                          to models.json";
+            Failure::new(FailureKind::Auth, format!("No model has an API key. {advice}"))
+        })
+    }
+
+    /// One attempt at an answer. Every failure, from policy's refusal on, ends up in the completion.
+    pub fn stream(&self, request: Request) -> Completion {
+        let (inference, mut sent) = (self.clone(), request.clone());
+        let steps = stream::once(async move {
+            inference.check(&sent.model)?;
+            let state = inference.state();
+            if let Some(registration) = state.streamer(&sent.model) {
+                return Ok(Either::Left(inference.stream_in_zone(&state, registration, sent).await?));
+            }
+            let endpoint = inference.endpoint(&state, &mut sent.model).await?;
+            Ok::<_, Failure>(Either::Right(wire::stream(sent, endpoint)))
+        });
+        Completion::new(&request, steps.try_flatten())
+    }
+
+    /// What it takes to reach `model`. An extension's login may move the model to another address.
+    async fn endpoint(&self, state: &State, model: &mut Arc<Model>) -> Result<Endpoint, Failure> {
+        let (inference, provider) = (self.clone(), model.provider.clone());
+        let endpoint = Endpoint {
+            transport: self.0.direct.clone(),
+            credentials: self.credentials(state, model).await?,
+            check: Arc::new(move |id| inference.allow(&provider, id)),
+        };
+        match state.registration(&model.provider) {
+            Some(registration) => self.with_extension(state, registration, model, endpoint).await,
+            None => Ok(endpoint),
+        }
+    }
+
+    fn allow(&self, provider: &str, id: &str) -> Result<(), Failure> {
+        let verdict = self.0.setup.policy.model(provider, id);
+        if verdict.is_allowed() { Ok(()) } else { Err(Failure::fatal(verdict.to_string())) }
+    }
+
+    /// A provider that nobody has set up is passed over without parsing its catalogue.
+    fn available_of<'a>(&'a self, state: &'a State, provider: &'a Provider) -> impl Iterator<Item = &'a Arc<Model>> {
+        let models = if state.is_intended(&provider.id) { provider.models() } else { &[] };
+        models
+            .iter()
+            .filter(|model| state.key_source(model).is_some() && self.allow(&model.provider, &model.id).is_ok())
+    }
+
+    fn state(&self) -> Arc<State> {
+        self.0.state.lock().clone()
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut State)) {
+        {
+            let mut slot = self.0.state.lock();
+            let state = Arc::make_mut(&mut slot);
+            edit(state);
+            state.compose();
+            // Still under the lock, so that zones hear of changes in order.
+            self.publish(state);
+        }
+        self.tell(Change::Providers);
+    }
+
+    fn tell(&self, change: Change) {
+        let watcher = self.0.watcher.lock().clone();
+        if let Some(watcher) = watcher {
+            watcher(change);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What is known about providers at one moment. A request keeps the state that it began with.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use picket_models::Model;
+use picket_models::registry::{self, ModelsFile, Provider};
+use picket_policy::Zone;
+use picket_trust::files;
+use picket_trust::keyring::{Credential, Keyring, Listed};
+
+use super::auth_file::AuthFile;
+use super::zones::Registration;
+use super::{KeySource, LoadError, Setup};
+
+/// All that the user and the team have configured.
+pub(super) struct Files {
+    /// Before any extension's changes. Keys are bound to the addresses here.
+    pub providers: Vec<Arc<Provider>>,
+    pub auth: AuthFile,
+    pub keyring: Vec<Listed>,
+    /// Keys that are slow to get, by provider.
+    pub fetched: Mutex<HashMap<(String, KeySource), Credential>>,
+}
+
+impl Files {
+    pub fn read(setup: &Setup, keyring: &Keyring) -> Result<Self, LoadError> {
+        let own = setup.paths.agent.join("models.json");
+        let (mut merged, mut last) = (ModelsFile::default(), &own);
+        for path in setup.team_models.iter().chain([&own]) {
+            let Some(text) = files::read_text(path)? else { continue };
+            merged.extend(ModelsFile::parse(text).map_err(|cause| LoadError::Invalid { path: path.clone(), cause })?);
+            last = path;
+        }
+        Ok(Self {
+            providers: registry::providers(&merged)
+                .map_err(|cause| LoadError::Invalid { path: last.clone(), cause })?,
+            auth: AuthFile::read(&setup.paths)?,
+            keyring: keyring.list()?,
+            fetched: Mutex::default(),
+        })
+    }
+
+    pub fn provider(&self, id: &str) -> Option<&Arc<Provider>> {
+        self.providers.iter().find(|provider| provider.id == id)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct State {
+    pub files: Arc<Files>,
+    /// `--api-key`, and the provider that it is for.
+    pub given: Option<(String, Credential)>,
+    pub registrations: Vec<Arc<Registration>>,
+    /// The configured providers with the registrations applied.
+    pub providers: Vec<Arc<Provider>>,
+}
+
+impl State {
+    pub fn new(files: Files) -> Self {
+        Self { providers: files.providers.clone(), files: Arc::new(files), given: None, registrations: Vec::new() }
+    }
+
+    pub fn compose(&mut self) {
+        let mut providers = self.files.providers.clone();
+        for registration in &self.registrations {
+            let wins = self.registration(&registration.id).is_some_and(|winner| Arc::ptr_eq(winner, registration));
+            // It was valid when it was made. If `models.json` has changed under it since, it is left out.
+            let Some(Ok(provider)) = wins.then(|| registration.apply(&self.files).map(Arc::new)) else { continue };
+            match providers.iter_mut().find(|known| known.id == provider.id) {
+                Some(known) => *known = provider,
+                None => providers.push(provider),
+            }
+        }
+        self.providers = providers;
+    }
+
+    pub fn provider(&self, id: &str) -> Option<&Arc<Provider>> {
+        self.providers.iter().find(|provider| provider.id == id)
+    }
+
+    /// When several zones register one provider, the most trusted has it.
+    pub fn registration(&self, provider: &str) -> Option<&Arc<Registration>> {
+        let trust = |zone| [Zone::Project, Zone::User, Zone::Team].iter().position(|it| *it == zone);
+        self.registrations.iter().filter(|it| it.id == provider).max_by_key(|it| trust(it.peer.zone))
+    }
+
+    /// The registration whose zone streams `model`, if the host does not.
+    pub fn streamer(&self, model: &Model) -> Option<&Arc<Registration>> {
+        self.registration(&model.provider).filter(|registration| registration.streams(model))
+    }
+}

@@ -1,0 +1,171 @@
+//! Model calls that a zone makes through the host. Each is checked against policy, audited and counted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use picket_image::messages::models::{CallOptions, Output, Piece, RelayedRequest};
+use picket_models::wire::{Meter, Route};
+use picket_models::{Extra, Failure, Headers, Message, Model, Options, Request, StreamEvent, Usage};
+use picket_trust::audit::{Event, Verdict};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::SemaphorePermit;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use super::{CALL_LIMIT, Peer};
+use crate::inference::{Change, Inference};
+
+/// The headers of a relayed request that are passed on. Others could choose an account or another route.
+const RELAYED_HEADERS: [&str; 9] = [
+    "accept",
+    "anthropic-beta",
+    "anthropic-version",
+    "session-id",
+    "session_id",
+    "user-agent",
+    "x-client-request-id",
+    "x-session-affinity",
+    "x-session-id",
+];
+/// An answer that is not streamed is silent until it is whole.
+const RELAY_PATIENCE: Duration = Duration::from_secs(600);
+
+pub(super) struct Call {
+    pub inference: Inference,
+    pub peer: Peer,
+    pub id: u32,
+    pub cancel: CancellationToken,
+}
+
+impl Call {
+    /// `ctx.modelRegistry.stream`. Only the model's name comes from the zone: its address is the host's knowledge.
+    pub async fn complete(
+        &self,
+        provider: &str,
+        id: &str,
+        messages: Vec<Value>,
+        options: CallOptions,
+    ) -> Result<Message, Failure> {
+        let (model, _permit) = self.admit(provider, id, self.model(provider, id))?;
+        let options = Options {
+            thinking: parse("reasoning", options.reasoning)?.unwrap_or_default(),
+            thinking_budgets: parse("thinkingBudgets", options.thinking_budgets)?.unwrap_or_default(),
+            max_tokens: options.max_tokens.map(|tokens| tokens as u64),
+            temperature: options.temperature,
+            cache_retention: parse("cacheRetention", options.cache_retention)?,
+            session_id: options.session_id,
+            idle_timeout: None,
+        };
+        let messages = parse("messages", Some(messages))?.unwrap_or_default();
+        let request = Request { model: model.clone(), messages, options, hooks: None, cancel: self.cancel.clone() };
+        let mut completion = self.inference.stream(request);
+        while let Some(event) = completion.next().await {
+            let block = match event {
+                StreamEvent::TextStart { content_index }
+                | StreamEvent::TextEnd { content_index, .. }
+                | StreamEvent::ThinkingStart { content_index }
+                | StreamEvent::ThinkingEnd { content_index, .. }
+                | StreamEvent::ToolcallStart { content_index }
+                | StreamEvent::ToolcallEnd { content_index, .. } => completion.message().content.get(content_index),
+                _ => None,
+            };
+            self.send(Piece::Event { event: json!(event), block: block.map(|block| json!(block)) });
+        }
+        let message = completion.finish().await.message;
+        self.count(model, Some(message.usage.clone()));
+        Ok(message.into())
+    }
+
+    /// A request with a placeholder for a key. It is made afresh from its checked parts, never passed on as it is.
+    pub async fn relay(&self, request: RelayedRequest) -> Result<(), Failure> {
+        let body = serde_json::from_str::<Extra>(&request.body).map(Value::Object).unwrap_or_default();
+        let url = Url::parse(&request.url).ok();
+        let in_path = url.as_ref().and_then(|url| Some(url.path_segments()?.next_back()?.split_once(':')?.0));
+        let id = in_path.or(body["model"].as_str()).unwrap_or_default().to_owned();
+        let route =
+            |model: &Model| Route::find(model, url.as_ref()?).filter(|_| request.method == "POST" && body.is_object());
+        let found = self.model(&request.provider, &id).ok().and_then(|model| Some((route(&model)?, model)));
+        let refusal = || {
+            Failure::fatal(format!("The placeholder for {} opens only inference at its own address", request.provider))
+        };
+        let route = found.as_ref().map(|(route, _)| *route);
+        let (mut model, _permit) =
+            self.admit(&request.provider, &id, found.map(|(_, model)| model).ok_or_else(refusal))?;
+        let route = route.ok_or_else(refusal)?;
+
+        let headers: Headers =
+            request.headers.into_iter().filter(|(name, _)| RELAYED_HEADERS.contains(&name.as_str())).collect();
+        let mut meter = Meter::new(route.api, &model);
+        let exchange = async {
+            let endpoint = self.inference.endpoint(&self.inference.state(), &mut model).await?;
+            let stalled = |_| Failure::stalled(&model, RELAY_PATIENCE);
+            let mut answer =
+                timeout(RELAY_PATIENCE, endpoint.post(&model, route, &headers, body)).await.map_err(stalled)??;
+            // Each line is passed on with a line feed, and may have been scrubbed, so the length no longer holds.
+            answer.headers.shift_remove("content-length");
+            self.send(Piece::Head { status: answer.status, headers: answer.headers.into_iter().collect() });
+            let mut batches = answer.lines.ready_chunks(256);
+            while let Some(lines) = timeout(RELAY_PATIENCE, batches.next()).await.map_err(stalled)? {
+                let mut text = String::new();
+                for line in lines {
+                    let line = line?;
+                    meter.line(&line);
+                    text.extend([&line, "\n"]);
+                }
+                self.send(Piece::Text { text });
+            }
+            Ok(())
+        };
+        let result = self.cancel.run_until_cancelled(exchange).await.unwrap_or(Ok(()));
+        if !request.job.is_some_and(|job| self.inference.0.zones.jobs.is_running(&self.peer, job)) {
+            self.count(model, meter.usage());
+        }
+        result
+    }
+
+    /// A model that the provider does not list is still one of its models, and policy decides about it.
+    fn model(&self, provider: &str, id: &str) -> Result<Arc<Model>, Failure> {
+        let state = self.inference.state();
+        let found = state.provider(provider).and_then(|it| it.model(id).cloned().or_else(|| it.unlisted_model(id)));
+        found.ok_or_else(|| Failure::fatal(format!("There is no provider {provider}. `pi.registerProvider` adds one")))
+    }
+
+    /// Records the call, and lets it go ahead only if that worked and nothing is against it.
+    fn admit(
+        &self,
+        provider: &str,
+        id: &str,
+        found: Result<Arc<Model>, Failure>,
+    ) -> Result<(Arc<Model>, SemaphorePermit<'_>), Failure> {
+        let shared = &self.inference.0;
+        let admitted = found.and_then(|model| {
+            self.inference.allow(provider, id)?;
+            let busy = |_| Failure::fatal(format!("Extensions may have {CALL_LIMIT} model calls running at once"));
+            Ok((model, shared.zones.calls.try_acquire().map_err(busy)?))
+        });
+        let verdict = match &admitted {
+            Ok(_) => Verdict::allowed(shared.setup.policy.model(provider, id).rule.value),
+            Err(failure) => Verdict::denied(&failure.message),
+        };
+        let model = format!("{provider}/{id}").chars().take(256).collect();
+        let recorded = shared.setup.audit.record(Event::ModelCall { zone: self.peer.zone, model, verdict });
+        recorded.map_err(|error| Failure::fatal(error.to_string())).and(admitted)
+    }
+
+    fn count(&self, model: Arc<Model>, usage: Option<Usage>) {
+        if let Some(usage) = usage.filter(|usage| usage.context_tokens() > 0) {
+            self.inference.tell(Change::Used { model, usage });
+        }
+    }
+
+    fn send(&self, piece: Piece) {
+        self.peer.link.notify(Output { id: self.id, piece });
+    }
+}
+
+fn parse<T: DeserializeOwned>(name: &str, value: Option<impl Into<Value>>) -> Result<Option<T>, Failure> {
+    serde_json::from_value(value.into()).map_err(|error| Failure::fatal(format!("`{name}` is not valid: {error}")))
+}

@@ -1,0 +1,93 @@
+//! The format of `models.json`, which is also that of an extension's provider.
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::json::{Extra, merge};
+use crate::model::BadBaseUrl;
+
+/// No message quotes a value, since any of them may be a key.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("the model {model} {problem}")]
+    Model { model: String, problem: String },
+    #[error(transparent)]
+    BaseUrl(#[from] BadBaseUrl),
+}
+
+impl From<serde_json::Error> for ConfigError {
+    fn from(error: serde_json::Error) -> Self {
+        let text = error.to_string();
+        let expected = text.rsplit_once(", expected ").filter(|_| text.starts_with("invalid"));
+        Self::Malformed(expected.map_or_else(|| text.clone(), |(_, expected)| format!("expected {expected}")))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(expecting = "an object with `providers`")]
+pub struct ModelsFile {
+    pub providers: IndexMap<String, ProviderConfig>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a provider's settings")]
+pub struct ProviderConfig {
+    pub name: Option<String>,
+    pub base_url: Option<String>,
+    pub api: Option<String>,
+    /// A literal, `$VARIABLE` or `!command`, like each header's value.
+    pub api_key: Option<String>,
+    pub headers: IndexMap<String, String>,
+    pub auth_header: Option<bool>,
+    pub compat: Extra,
+    pub models: Option<Vec<Extra>>,
+    pub model_overrides: IndexMap<String, Extra>,
+}
+
+impl ModelsFile {
+    /// Comments and trailing commas are allowed.
+    pub fn parse(mut text: String) -> Result<Self, ConfigError> {
+        json_strip_comments::strip(&mut text).map_err(|_| ConfigError::Malformed("a comment is malformed".into()))?;
+        if text.trim().is_empty() { Ok(Self::default()) } else { Ok(serde_json::from_str(&text)?) }
+    }
+
+    /// Lays `upper` over this file, provider by provider and field by field.
+    pub fn extend(&mut self, upper: Self) {
+        for (id, upper) in upper.providers {
+            let config = self.providers.entry(id).or_default();
+            config.name = upper.name.or(config.name.take());
+            config.base_url = upper.base_url.or(config.base_url.take());
+            config.api = upper.api.or(config.api.take());
+            config.api_key = upper.api_key.or(config.api_key.take());
+            config.auth_header = upper.auth_header.or(config.auth_header);
+            config.headers.extend(upper.headers);
+            config.compat.extend(upper.compat);
+            config.models = config.models.take().into_iter().chain(upper.models).reduce(|a, b| [a, b].concat());
+            config.model_overrides.extend(upper.model_overrides);
+        }
+    }
+}
+
+impl ProviderConfig {
+    /// The headers for one model, unresolved.
+    pub fn headers_for(&self, id: &str) -> IndexMap<String, String> {
+        let definition = self.models.iter().flatten().rfind(|model| model.get("id").is_some_and(|it| it == id));
+        let own = [definition, self.model_overrides.get(id)].into_iter().flatten();
+        let own = own.filter_map(|fields| fields.get("headers")?.as_object()).flatten();
+        let mut headers = self.headers.clone();
+        headers.extend(own.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))));
+        headers
+    }
+}
+
+/// Lays `fields` over a model's JSON. Headers stay behind, because a model is shown to zones.
+pub(super) fn lay_over(model: &mut Value, fields: &Extra) {
+    for (name, value) in
+        fields.iter().filter(|(name, value)| !value.is_null() && !["headers", "apiKey"].contains(&name.as_str()))
+    {
+        merge(&mut model[name], value);
+    }
+}
