@@ -31,6 +31,7 @@ macro_rules! messages {
     };
 }
 
+pub mod extension;
 pub mod files;
 pub mod models;
 pub mod network;
@@ -41,6 +42,7 @@ pub mod ui;
 pub fn typescript() -> Vec<(&'static str, String)> {
     let mut areas = Vec::new();
     let mut area = |name, declare| areas.push((name, Declarations::render(declare)));
+    area("extension", extension::declare);
     area("files", files::declare);
     area("models", models::declare);
     area("network", network::declare);

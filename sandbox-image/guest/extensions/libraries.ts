@@ -1,0 +1,105 @@
+// The libraries that extensions import. Each is loaded when one of its exports is first used, not when it is imported.
+
+import { createRequire } from "node:module";
+import type { Foreign } from "./plugins.ts";
+
+type Exports = Record<string | symbol, Foreign>;
+
+export const requireFromImage = createRequire("/opt/picket/node_modules/");
+
+/**
+ * Pi ships its libraries bundled, in chunks that share their state. The first two hold one library each, and load in a
+ * fraction of the time of the whole. Their names are those of the pinned release.
+ */
+const CHUNKS = "/opt/picket/node_modules/@earendil-works/pi-coding-agent/dist/bundle/chunks";
+const typebox = () => requireFromImage(`${CHUNKS}/chunk-GA3NWQ57.js`).build_exports;
+const tui = () => requireFromImage(`${CHUNKS}/chunk-WBFRACXY.js`).dist_exports;
+const bundled = (name: string) => () => requireFromImage(`${CHUNKS}/virtual-modules-Y4K6A4T2.js`).VIRTUAL_MODULES[name];
+
+const SOURCES = {
+  "typebox": typebox,
+  "typebox/compile": bundled("typebox/compile"),
+  "typebox/value": bundled("typebox/value"),
+  "pi-tui": tui,
+  "pi-agent-core": bundled("@earendil-works/pi-agent-core"),
+  "pi-ai": bundled("@earendil-works/pi-ai"),
+  "pi-ai/models": bundled("@earendil-works/pi-ai/models"),
+  "pi-ai/oauth": bundled("@earendil-works/pi-ai/oauth"),
+  "pi-ai/providers/all": bundled("@earendil-works/pi-ai/providers/all"),
+  "pi-coding-agent": bundled("@earendil-works/pi-coding-agent"),
+} satisfies Record<string, () => Exports>;
+
+export type Library = keyof typeof SOURCES;
+
+const loaded = new Map<Library, Exports>();
+const setUps = new Map<Library, ((exports: Exports) => void)[]>();
+const overrides = new Map<Library, Exports>();
+
+/** A library as Pi ships it, loaded now if need be. */
+export function library(name: Library): Exports {
+  const known = loaded.get(name);
+  if (known) return known;
+  const exports = SOURCES[name]();
+  loaded.set(name, exports);
+  for (const setUp of setUps.get(name) ?? []) setUp(exports);
+  return exports;
+}
+
+/** Runs `setUp` before any extension uses the library. */
+export function whenLoaded(name: Library, setUp: (exports: Exports) => void): void {
+  const known = loaded.get(name);
+  if (known) setUp(known);
+  else setUps.set(name, [...setUps.get(name) ?? [], setUp]);
+}
+
+/** Gives extensions these exports in place of the library's. Getters stay getters. */
+export function override(name: Library, exports: object): void {
+  overrides.set(name, Object.defineProperties(overrides.get(name) ?? {}, Object.getOwnPropertyDescriptors(exports)));
+}
+
+/** What module interop asks of every import, and no library exports. */
+const PROBES: (string | symbol)[] = ["default", "then"];
+
+function lazily(name: Library): Exports {
+  const holder = (key: string | symbol): Exports => {
+    const own = overrides.get(name) ?? {};
+    return Object.hasOwn(own, key) || PROBES.includes(key) ? own : library(name);
+  };
+  return new Proxy({}, {
+    get: (_, key) => holder(key)[key],
+    has: (_, key) => key in holder(key),
+    ownKeys: () => Object.keys(library(name)),
+    getOwnPropertyDescriptor: (_, key) =>
+      key in holder(key) ? { value: holder(key)[key], enumerable: true, configurable: true } : undefined,
+  });
+}
+
+/** Every library under its present and its former names, for jiti. */
+export function virtualModules(): Record<string, Exports> {
+  const modules: Record<string, Exports> = {};
+  for (const name of Object.keys(SOURCES) as Library[]) {
+    const scopes = name.startsWith("typebox") ? ["", "@sinclair/"] : ["@earendil-works/", "@mariozechner/"];
+    const exports = lazily(name);
+    for (const scope of scopes) {
+      modules[scope + name] = exports;
+      if (name === "pi-ai") modules[`${scope}pi-ai/compat`] = exports;
+    }
+  }
+  return modules;
+}
+
+// The one-line helpers that nearly every extension imports. With these, a simple one never loads the whole bundle.
+override("pi-ai", {
+  get Type() {
+    return library("typebox").Type;
+  },
+  StringEnum(values: string[], { description, default: initial }: { description?: string; default?: string } = {}) {
+    const notes = Object.entries({ description, default: initial }).filter(([, note]) => note);
+    return library("typebox").Type.Unsafe({ type: "string", enum: values, ...Object.fromEntries(notes) });
+  },
+});
+override("pi-coding-agent", {
+  CONFIG_DIR_NAME: ".pi",
+  defineTool: (tool: unknown) => tool,
+  isToolCallEventType: (name: string, event: { toolName: string }) => event.toolName === name,
+});
