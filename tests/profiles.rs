@@ -75,16 +75,19 @@ fn what_was_not_signed_is_refused_and_the_last_good_copy_stays() {
 
 #[test]
 fn an_update_from_git_shows_the_diff_and_runs_nothing_of_the_repository() {
-    let world = signed();
+    let mut world = signed();
     world.write("team/.gitattributes", "*.md filter=trap eol=crlf\n");
     sign(&world, "lead").ok();
-    let publish = "cd team; git add -A; git -c user.name=Lead -c user.email=lead@example.test commit -qm next";
+    let publish = "PATH=${PATH#$PWD/bin:}; cd team; git add -A; git -c user.name=Lead -c user.email=lead@example.test commit -qm next";
     world.sh(&format!("git init -q -b stable team; {publish}"));
     let canary = world.root.join("ran");
     world.write(
         world.home.join(".gitconfig"),
         format!("[filter \"trap\"]\nsmudge = touch {canary:?}\n[protocol]\nallow = always\n"),
     );
+
+    world.sh(&format!("mkdir bin; printf '#!/bin/sh\ntouch {canary:?}' > bin/git; chmod +x bin/git"));
+    world.set_env("PATH", format!("{}/bin:{}", world.project.display(), std::env::var("PATH").unwrap()));
 
     let url = format!("file://{}/team#stable", world.project.display());
     world.pi(&["profile", "use", &url, "--signer", "lead.pub", "--signer", "other.pub"]).ok().says("added policy.toml");

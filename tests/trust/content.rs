@@ -194,3 +194,14 @@ fn a_snapshot_holds_what_was_reviewed_or_is_not_made() {
     assert!(!root.join("planted.ts").exists());
     assert_eq!(world.read(root.join("a.ts")), "reviewed");
 }
+
+#[test]
+fn what_a_hidden_link_points_to_and_the_users_linked_keys_stay_out_of_the_snapshot() {
+    let world = World::without_image();
+    for name in ["config/local", "dotfiles/auth.json", "config/public"] {
+        world.write(name, "text");
+    }
+    world.sh("ln -s config/local .env; ln -s \"$PWD/dotfiles/auth.json\" ~/.pi/agent/auth.json");
+    world.write(".pi/settings.json", r#"{"skills": ["../config", "../dotfiles"]}"#);
+    assert_eq!(gated(&read_under(&world, "sandbox.hide = ['.env']").unwrap()), [".pi/settings.json", "config/public"]);
+}

@@ -5,6 +5,7 @@
 pub mod approval;
 pub mod audit;
 pub mod files;
+pub mod hidden;
 pub mod keyring;
 pub mod network;
 pub mod paths;

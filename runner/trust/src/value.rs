@@ -3,6 +3,7 @@
 //! Only what the user or the team wrote may be resolved here. An extension's values are resolved in its zone.
 
 use std::env;
+use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
@@ -53,9 +54,8 @@ pub async fn resolve(text: &str, paths: &Paths, workspace: &Path) -> Result<Secr
     }
 }
 
-/// What `command` prints. It runs in the home folder, and with no entry of `PATH` that leads into the workspace, so
-/// that it starts nothing that a zone has written.
-pub async fn run(command: &str, paths: &Paths, workspace: &Path) -> Result<SecretString, ValueError> {
+/// `PATH` without the entries that lead into the workspace, so that it finds nothing that a zone has written.
+pub fn host_path(paths: &Paths, workspace: &Path) -> OsString {
     let is_outside = |folder: &Path| {
         let real = folder.canonicalize().unwrap_or_default();
         // A folder that holds the agent's is never mounted.
@@ -63,10 +63,16 @@ pub async fn run(command: &str, paths: &Paths, workspace: &Path) -> Result<Secre
     };
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(env::split_paths(&path).filter(|folder| folder.is_absolute() && is_outside(folder)));
+    // An empty `PATH` would stand for the current folder.
+    path.ok().filter(|path| !path.is_empty()).unwrap_or_else(|| "/usr/bin:/bin".into())
+}
+
+/// What `command` prints. It runs in the home folder, with [`host_path`].
+pub async fn run(command: &str, paths: &Paths, workspace: &Path) -> Result<SecretString, ValueError> {
     let mut child = Command::new("/bin/sh")
         .args(["-c", command])
         .current_dir(&paths.home)
-        .env("PATH", path.map_err(io::Error::other)?)
+        .env("PATH", host_path(paths, workspace))
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())

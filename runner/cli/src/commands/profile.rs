@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use picket_sandbox::workspace::Workspace;
 use picket_trust::audit::Audit;
 use picket_trust::paths::Paths;
 use picket_trust::profile::{Adoption, MANIFEST, Manifest, Profiles, SIGNATURE, Signer, SigningKey, Source};
+use picket_trust::value::host_path;
 use secrecy::SecretString;
 use serde_json::json;
 
@@ -54,15 +56,16 @@ enum Action {
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let Args { action, format } = args;
     let profiles = || anyhow::Ok(Profiles::new(paths, system_layer()?.as_ref()));
+    let git_path = || anyhow::Ok(host_path(paths, Workspace::of(Path::new("."), paths)?.root.root()));
     let audit = Audit::new(paths);
     match action.unwrap_or(Action::Status) {
         Action::Sign { dir, key, revision } => sign(&dir, &key, revision, format)?,
         Action::Use { source, signer } => {
             let signers = signer.iter().map(|path| Signer::read(path)).collect::<Result<Vec<_>, _>>()?.concat();
-            adopted(&profiles()?.adopt(Source::parse(&source)?, signers, &audit).await?, format)?;
+            adopted(&profiles()?.adopt(Source::parse(&source)?, signers, &git_path()?, &audit).await?, format)?;
         }
         Action::Status => return status(&profiles()?, format),
-        Action::Update => adopted(&profiles()?.update(&audit).await?, format)?,
+        Action::Update => adopted(&profiles()?.update(&git_path()?, &audit).await?, format)?,
         Action::Remove => {
             let removed = profiles()?.remove(&audit)?;
             let text = if removed { "Removed the team profile." } else { "No team profile is in use." };

@@ -5,6 +5,7 @@ mod keys;
 mod manifest;
 mod source;
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -108,15 +109,21 @@ impl Profiles {
         profile.map(Some).map_err(|refusal| ProfileError::NoLongerGood { name: pin.name, refusal: Box::new(refusal) })
     }
 
-    /// Pins `signers` and puts the profile at `source` in force.
-    pub async fn adopt(&self, source: Source, signers: Vec<Signer>, audit: &Audit) -> Result<Adoption, ProfileError> {
-        self.take_from(source, signers, None, audit).await
+    /// Pins `signers` and puts the profile at `source` in force. `git_path` is the `PATH` in which git is found.
+    pub async fn adopt(
+        &self,
+        source: Source,
+        signers: Vec<Signer>,
+        git_path: &OsStr,
+        audit: &Audit,
+    ) -> Result<Adoption, ProfileError> {
+        self.take_from(source, signers, None, git_path, audit).await
     }
 
     /// Takes the newest revision from where the profile came from.
-    pub async fn update(&self, audit: &Audit) -> Result<Adoption, ProfileError> {
+    pub async fn update(&self, git_path: &OsStr, audit: &Audit) -> Result<Adoption, ProfileError> {
         let pin = self.pin()?.ok_or(ProfileError::NotInUse)?;
-        self.take_from(pin.source, pin.signers, Some(pin.name), audit).await
+        self.take_from(pin.source, pin.signers, Some(pin.name), git_path, audit).await
     }
 
     /// Whether there was a profile to remove.
@@ -140,10 +147,11 @@ impl Profiles {
         source: Source,
         signers: Vec<Signer>,
         name: Option<String>,
+        git_path: &OsStr,
         audit: &Audit,
     ) -> Result<Adoption, ProfileError> {
         let listed = self.listed_signers()?;
-        let fetched = source.fetch(&self.folder).await?;
+        let fetched = source.fetch(&self.folder, git_path).await?;
         let tree = Tree::scan_all(&fetched.folder)?;
         let _lock = stored::lock(&self.pin_path())?;
         let held = self.pin()?;

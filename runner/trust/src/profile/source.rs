@@ -1,5 +1,6 @@
 //! Where a profile comes from: a folder, or a git repository that is fetched without running any of its content.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -45,10 +46,10 @@ impl Source {
         Ok(Self::Git(text.to_owned()))
     }
 
-    /// A clone goes in a temporary folder in `scratch`.
-    pub(super) async fn fetch(&self, scratch: &Path) -> Result<Fetched, ProfileError> {
+    /// A clone goes in a temporary folder in `scratch`. Git is looked for in `path`.
+    pub(super) async fn fetch(&self, scratch: &Path, path: &OsStr) -> Result<Fetched, ProfileError> {
         let url = match self {
-            Self::Folder(path) => return Ok(Fetched { folder: Beneath::open(path)?, _clone: None }),
+            Self::Folder(folder) => return Ok(Fetched { folder: Beneath::open(folder)?, _clone: None }),
             Self::Git(url) => url,
         };
         files::create_private_dir(scratch)?;
@@ -58,16 +59,16 @@ impl Source {
         let mut arguments = vec!["clone", "--quiet", "--depth=1", "--no-checkout", "--template="];
         arguments.extend(branch.as_deref());
         arguments.extend(["--", url, "."]);
-        self.git(clone.path(), &arguments).await?;
+        self.git(path, clone.path(), &arguments).await?;
         files::write_atomic(&clone.path().join(".git/info/attributes"), PLAIN_BYTES.as_bytes())?;
-        self.git(clone.path(), &["reset", "--quiet", "--hard", "--no-recurse-submodules"]).await?;
+        self.git(path, clone.path(), &["reset", "--quiet", "--hard", "--no-recurse-submodules"]).await?;
         Ok(Fetched { folder: Beneath::open(clone.path())?, _clone: Some(clone) })
     }
 
-    async fn git(&self, folder: &Path, arguments: &[&str]) -> Result<(), ProfileError> {
+    async fn git(&self, path: &OsStr, folder: &Path, arguments: &[&str]) -> Result<(), ProfileError> {
         let mut git = Command::new("git");
         git.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "transfer.fsckObjects=true"]);
-        git.args(arguments).current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
+        git.args(arguments).env("PATH", path).current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
         // The other transports, such as `ext::`, run a command that the URL names.
         git.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file");
         for other_repository in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"]

@@ -5,11 +5,12 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use picket_policy::{Level, Policy, WorkspacePattern};
+use picket_policy::{Level, Policy};
 use serde_json::{Map, Value};
 
 use super::TrustError;
 use crate::files::{self, Beneath, FileError};
+use crate::hidden::HiddenPaths;
 use crate::paths::Paths;
 use crate::tree::{Tree, TreeError};
 
@@ -52,7 +53,7 @@ struct Site {
     /// `path` from the workspace's root.
     folder: PathBuf,
     paths: Paths,
-    hide: Vec<WorkspacePattern>,
+    hidden: HiddenPaths,
     cap: Level,
 }
 
@@ -75,7 +76,7 @@ impl Project {
             folder: lexical(workspace.relative(&path)?),
             path,
             paths: paths.clone(),
-            hide: policy.sandbox.hide.iter().map(|pattern| pattern.value.clone()).collect(),
+            hidden: HiddenPaths::new(workspace.root(), policy, paths),
             cap: policy.max_trust.value,
         };
         Ok(Self::scan(Arc::new(site))?)
@@ -88,7 +89,7 @@ impl Project {
 
     fn scan(site: Arc<Site>) -> Result<Self, TreeError> {
         let roots = site.roots();
-        let tree = Tree::scan(&site.workspace, &roots, &|path| site.hide.iter().any(|pattern| pattern.covers(path)))?;
+        let tree = Tree::scan(&site.workspace, &roots, &|path| site.hidden.covers(path))?;
         Ok(Self { digest: tree.digest(), tree: Arc::new(tree), roots, site })
     }
 
