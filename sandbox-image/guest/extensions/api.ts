@@ -1,6 +1,5 @@
 // The `pi` object that an extension's factory gets.
 
-import { basename } from "node:path";
 import { createBus } from "./bus.ts";
 import { exec } from "./exec.ts";
 import type { Loaded } from "./generation.ts";
@@ -40,7 +39,9 @@ export function messageCalls(extension: Loaded) {
   return {
     sendMessage(message: Foreign, options: object = {}) {
       need("sendMessages", extension, "sendMessage");
-      if (Array.isArray(message)) message = { customType: basename(extension.path), content: message, display: true };
+      if (Array.isArray(message)) {
+        message = { customType: extension.path.split("/").at(-1), content: message, display: true };
+      }
       return { method: "sendMessage", params: { message, options: options ?? {} } } as const;
     },
     sendUserMessage(content: unknown, options: object = {}) {

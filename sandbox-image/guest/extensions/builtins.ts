@@ -3,12 +3,8 @@
 // A tool from a factory keeps Pi's schema and renderers, and runs as Picket's own in the tools zone: a command of the
 // model's must not run beside the user's extensions. With `operations` of its own, it is the extension's code.
 
-import { Buffer } from "node:buffer";
-import { realpathSync } from "node:fs";
-import { resolve } from "node:path";
-import process from "node:process";
 import { call, has, need, settings, withCallback, withUpdates } from "./host.ts";
-import { library, override } from "./libraries.ts";
+import { library, node, override } from "./libraries.ts";
 import type { Foreign } from "./plugins.ts";
 
 const TOOLS = ["Read", "Bash", "Edit", "Write", "Grep", "Find", "Ls"];
@@ -34,7 +30,7 @@ const quote = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
 
 /** The command with the factory's options written into it, since the tools zone has its own environment. */
 function hooked(command: string, cwd: string, { commandPrefix, spawnHook, shellPath }: Foreign): string {
-  const before = { command: commandPrefix ? `${commandPrefix}\n${command}` : command, cwd, env: { ...process.env } };
+  const before = { command: commandPrefix ? `${commandPrefix}\n${command}` : command, cwd, env: Deno.env.toObject() };
   const after = spawnHook?.(structuredClone(before)) ?? before;
   const names = [...new Set(Object.keys({ ...before.env, ...after.env }))];
   const variables = names.filter((name) => after.env[name] !== before.env[name]).map((name) =>
@@ -53,7 +49,7 @@ function createLocalBashOperations(options: Foreign = {}) {
       const spawnHook = env && ((spawn: object) => ({ ...spawn, env }));
       const params = { command: hooked(command, cwd, { ...options, spawnHook }), cwd };
       const over = AbortSignal.any([signal, timeout && AbortSignal.timeout(timeout * 1000)].filter(Boolean));
-      const onText = (text: string) => onData(Buffer.from(text));
+      const onText = (text: string) => onData(node("buffer").Buffer.from(text));
       const exitCode = await withUpdates(
         onText,
         (id) => call({ method: "callShell", params: { ...params, call: id } }, over),
@@ -70,14 +66,14 @@ async function withFileMutationQueue<Result>(file: string, change: () => Promise
   if (!has("callTools")) return library("pi-coding-agent").withFileMutationQueue(file, change);
   const outcome = Promise.withResolvers<Result>();
   const turn = () => Promise.try(change).then(outcome.resolve, outcome.reject);
-  const path = real(resolve(settings.cwd, file));
+  const path = real(node("path").resolve(settings.cwd, file));
   const over = withCallback(turn, (callback) => call({ method: "withFile", params: { path, callback } }));
   return (await Promise.all([outcome.promise, over]))[0];
 }
 
 function real(path: string): string {
   try {
-    return realpathSync(path);
+    return Deno.realPathSync(path);
   } catch {
     // The file is yet to be made.
     return path;

@@ -1,8 +1,6 @@
 // `pi.exec`: runs a program in the extension's own zone.
 
-import { Buffer } from "node:buffer";
-import { constants } from "node:os";
-import { requireFromImage } from "./libraries.ts";
+import { node } from "./libraries.ts";
 
 interface Options {
   cwd?: string;
@@ -18,7 +16,7 @@ const KILL_AFTER_MS = 5000;
 const DRAIN_MS = 100;
 
 export function exec(command: string, args: string[], { cwd, signal, timeout, maxBuffer = 256 << 20 }: Options) {
-  const { spawn } = requireFromImage("node:child_process") as typeof import("node:child_process");
+  const { spawn } = node("child_process") as typeof import("node:child_process");
   const child = spawn(command, args, { cwd, stdio: ["ignore", "pipe", "pipe"] });
   const output = { stdout: [] as Uint8Array[], stderr: [] as Uint8Array[] };
   const timers: ReturnType<typeof setTimeout>[] = [];
@@ -43,8 +41,8 @@ export function exec(command: string, args: string[], { cwd, signal, timeout, ma
       signal?.removeEventListener("abort", kill);
       child.stdout?.destroy();
       child.stderr?.destroy();
-      const text = (chunks: Uint8Array[]) => Buffer.concat(chunks).toString();
-      const status = error ? 1 : child.exitCode ?? 128 + constants.signals[child.signalCode ?? "SIGTERM"];
+      const text = (chunks: Uint8Array[]) => node("buffer").Buffer.concat(chunks).toString();
+      const status = error ? 1 : child.exitCode ?? 128 + node("os").constants.signals[child.signalCode ?? "SIGTERM"];
       const truncated = room < 0;
       const stderr = text(output.stderr) || (error?.message ?? "");
       resolve({ stdout: text(output.stdout), stderr, code: status || Number(truncated), killed, truncated });

@@ -1,23 +1,30 @@
 // The libraries that extensions import. Each is loaded when one of its exports is first used, not when it is imported.
 
-import { createRequire } from "node:module";
 import type { Foreign } from "./plugins.ts";
 
 type Exports = Record<string | symbol, Foreign>;
 
-export const requireFromImage = createRequire("/opt/picket/node_modules/");
+/** A `node:` module. The first use starts Deno's Node layer, which is slow, so the guest imports none ahead of need. */
+export function node(name: string): Foreign {
+  return (globalThis as Foreign).process.getBuiltinModule(name);
+}
+
+export function requireFromImage(name: string): Foreign {
+  return node("module").createRequire("/opt/picket/node_modules/")(name);
+}
 
 /**
- * Pi ships its libraries bundled, in chunks that share their state. The first two hold one library each, and load in a
+ * Pi ships its libraries bundled, in chunks that share their state. Those of typebox and pi-tui load in a
  * fraction of the time of the whole. Their names are those of the pinned release.
  */
 const CHUNKS = "/opt/picket/node_modules/@earendil-works/pi-coding-agent/dist/bundle/chunks";
-const typebox = () => requireFromImage(`${CHUNKS}/chunk-GA3NWQ57.js`).build_exports;
+const TYPEBOX = "/opt/picket/typebox/chunk-GA3NWQ57.js";
+let typebox: Exports;
 const tui = () => requireFromImage(`${CHUNKS}/chunk-WBFRACXY.js`).dist_exports;
 const bundled = (name: string) => () => requireFromImage(`${CHUNKS}/virtual-modules-Y4K6A4T2.js`).VIRTUAL_MODULES[name];
 
 const SOURCES = {
-  "typebox": typebox,
+  "typebox": () => typebox,
   "typebox/compile": bundled("typebox/compile"),
   "typebox/value": bundled("typebox/value"),
   "pi-tui": tui,
@@ -58,7 +65,7 @@ export function override(name: Library, exports: object): void {
 }
 
 /** What module interop asks of every import, and no library exports. */
-const PROBES: (string | symbol)[] = ["default", "then"];
+const PROBES: (string | symbol)[] = ["default", "then", "__esModule"];
 
 function lazily(name: Library): Exports {
   const holder = (key: string | symbol): Exports => {
@@ -75,7 +82,8 @@ function lazily(name: Library): Exports {
 }
 
 /** Every library under its present and its former names, for jiti. */
-export function virtualModules(): Record<string, Exports> {
+export async function virtualModules(): Promise<Record<string, Exports>> {
+  typebox ??= (await import(TYPEBOX)).build_exports;
   const modules: Record<string, Exports> = {};
   for (const name of Object.keys(SOURCES) as Library[]) {
     const scopes = name.startsWith("typebox") ? ["", "@sinclair/"] : ["@earendil-works/", "@mariozechner/"];

@@ -1,11 +1,10 @@
-// Reads extensions with jiti, as Pi does, and runs their factories in order.
+// Runs the extensions' factories, in order.
 
-import { realpathSync } from "node:fs";
 import type { Load, LoadFailure } from "../messages/extension.ts";
 import { createApi } from "./api.ts";
 import { Loaded, startGeneration } from "./generation.ts";
 import { describe, settings } from "./host.ts";
-import { requireFromImage, virtualModules } from "./libraries.ts";
+import { importDefault } from "./modules.ts";
 import { models, ui } from "./parts.ts";
 
 type Factory = (pi: unknown) => unknown;
@@ -41,15 +40,9 @@ export async function load(request: Load): Promise<LoadFailure[]> {
 }
 
 async function importFactory(path: string): Promise<Factory> {
-  const jiti = requireFromImage("jiti").createJiti(path, {
-    fsCache: "/picket/cache/jiti",
-    moduleCache: false,
-    tryNative: false,
-    virtualModules: virtualModules(),
-  });
-  const factory = await jiti.import(realpathSync(path), { default: true });
+  const factory = await importDefault(path);
   if (typeof factory !== "function") {
     throw new Error("its default export is not a function. Write `export default function (pi) { ... }`");
   }
-  return factory;
+  return factory as Factory;
 }

@@ -1,6 +1,5 @@
 // Hosts Pi extensions in a zone. `pi.*` and `ctx.*` are implemented here, over the link; the host checks every call.
 
-import process from "node:process";
 import type { Handlers } from "../link.ts";
 import type { Requests } from "../messages/extension.ts";
 import { overrideToolFactories } from "./builtins.ts";
@@ -16,12 +15,14 @@ const jobs = new Map<number, AbortController>();
 overrideToolFactories();
 
 // What one extension leaves uncaught must not end the others.
-for (const event of ["uncaughtException", "unhandledRejection"]) {
-  process.on(event, (error: unknown) => {
-    const stack = error instanceof Error ? error.stack : undefined;
-    report(current.extensions.find(({ path }) => stack?.includes(path)), event, error);
-  });
+function uncaught(event: Event, error: unknown): void {
+  event.preventDefault();
+  event.stopImmediatePropagation();
+  const stack = error instanceof Error ? error.stack : undefined;
+  report(current.extensions.find(({ path }) => stack?.includes(path)), "uncaught", error);
 }
+addEventListener("error", (event) => uncaught(event, event.error));
+addEventListener("unhandledrejection", (event) => uncaught(event, event.reason));
 
 export const handlers: Handlers<Requests> = {
   "extension.load": load,
