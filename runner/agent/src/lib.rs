@@ -2,4 +2,10 @@
 //!
 //! This crate knows no Docker and no terminal. It reaches a zone through its link alone.
 
+pub mod host_files;
 pub mod inference;
+pub mod packages;
+pub mod resources;
+pub mod session;
+pub mod settings;
+pub mod tools;

@@ -1,0 +1,183 @@
+//! The host's way to files that may lie in a folder of somebody else's making: the workspace, a fetched package.
+//!
+//! The user's own links are followed. A link inside a confined folder is followed only while it stays inside, and
+//! whatever lies there is opened beneath the folder's handle, so a link that is swapped in meanwhile gains nothing.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
+
+use cap_std::fs::{Dir, OpenOptions};
+use picket_policy::Policy;
+use picket_trust::files::{Beneath, FileError, TEXT_LIMIT, decode};
+
+const MAX_LINKS: usize = 40;
+
+type Hidden = dyn Fn(&Path) -> bool + Send + Sync;
+
+#[derive(Clone, Default)]
+pub struct HostFiles {
+    confined: Vec<Beneath>,
+    hidden: Option<Arc<Hidden>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
+    File,
+    Folder,
+}
+
+/// Where a path leads, as a handle and a path beneath it.
+pub(crate) struct Located {
+    root: Beneath,
+    pub relative: PathBuf,
+}
+
+impl Located {
+    pub fn dir(&self) -> &Dir {
+        self.root.dir()
+    }
+
+    pub fn create_parent(&self) -> io::Result<()> {
+        self.relative.parent().map_or(Ok(()), |parent| self.dir().create_dir_all(parent))
+    }
+}
+
+impl HostFiles {
+    /// Confines the workspace, and refuses what policy hides there: what the host reads may reach a zone or a model.
+    pub fn for_workspace(workspace: &Beneath, policy: &Policy) -> Self {
+        let root = workspace.root().to_owned();
+        let patterns: Vec<_> = policy.sandbox.hide.iter().map(|pattern| pattern.value.clone()).collect();
+        let hidden = move |real: &Path| {
+            real.strip_prefix(&root).is_ok_and(|relative| patterns.iter().any(|pattern| pattern.covers(relative)))
+        };
+        Self { confined: vec![workspace.clone()], hidden: Some(Arc::new(hidden)) }
+    }
+
+    /// Treats the content of `folder` as hostile.
+    pub fn confining(mut self, folder: Beneath) -> Self {
+        self.confined.push(folder);
+        self
+    }
+
+    /// The confined folder that holds `real`, a path without links.
+    pub fn confined_root(&self, real: &Path) -> Option<&Path> {
+        self.confinement(real).map(Beneath::root)
+    }
+
+    fn confinement(&self, real: &Path) -> Option<&Beneath> {
+        let holders = self.confined.iter().filter(|folder| real.starts_with(folder.root()));
+        holders.max_by_key(|folder| folder.root().as_os_str().len())
+    }
+
+    /// The absolute `path` without links. It need not exist.
+    pub fn resolve(&self, path: &Path) -> Result<PathBuf, FileError> {
+        let steps = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+        let (mut real, mut pending) = (PathBuf::new(), steps(path));
+        let mut bound: Option<&Path> = None;
+        let mut links = 0;
+        while let Some(step) = pending.pop() {
+            real = normalize(&real.join(step));
+            let Ok(target) = fs::read_link(&real) else { continue };
+            links += 1;
+            if links > MAX_LINKS {
+                return Err(FileError::reading(path)(io::Error::other("its links go round in a circle")));
+            }
+            real.pop();
+            bound = bound.or_else(|| self.confined_root(&real));
+            pending.extend(steps(&target));
+        }
+        if let Some(root) = bound.filter(|root| !real.starts_with(root)) {
+            return Err(FileError::Outside { path: path.to_owned(), root: root.to_owned() });
+        }
+        if self.hidden.as_ref().is_some_and(|hidden| hidden(&real)) {
+            let cause = io::Error::new(io::ErrorKind::PermissionDenied, "policy hides it (sandbox.hide)");
+            return Err(FileError::reading(path)(cause));
+        }
+        Ok(real)
+    }
+
+    pub(crate) fn locate(&self, path: &Path) -> Result<Located, FileError> {
+        let real = self.resolve(path)?;
+        let root = self.confinement(&real).cloned().map_or_else(|| Beneath::open(Path::new("/")), Ok)?;
+        Ok(Located { relative: root.relative(&real)?.to_owned(), root })
+    }
+
+    /// `None` when there is no such file.
+    pub fn read(&self, path: &Path, limit: u64) -> Result<Option<Vec<u8>>, FileError> {
+        let file = self.locate(path)?;
+        file.root.read(&file.relative, limit)
+    }
+
+    /// A text file's content with `\n` line ends, however it was saved.
+    pub fn read_text(&self, path: &Path) -> Result<Option<String>, FileError> {
+        Ok(self.read(path, TEXT_LIMIT)?.map(|bytes| decode(&bytes).replace("\r\n", "\n")))
+    }
+
+    /// What is at `path`. `None` for nothing, and for a FIFO or a device.
+    pub fn kind(&self, path: &Path) -> Result<Option<FileKind>, FileError> {
+        let found = self.locate(path)?;
+        Ok(match found.dir().metadata(&found.relative) {
+            Ok(metadata) if metadata.is_dir() => Some(FileKind::Folder),
+            Ok(metadata) if metadata.is_file() => Some(FileKind::File),
+            _ => None,
+        })
+    }
+
+    /// The sorted names in a folder. A missing folder has none.
+    pub fn list(&self, path: &Path) -> Result<Vec<OsString>, FileError> {
+        let folder = self.locate(path)?;
+        let names = folder.dir().read_dir(&folder.relative).and_then(|entries| {
+            entries.map(|entry| entry.map(|entry| entry.file_name())).collect::<io::Result<Vec<_>>>()
+        });
+        match names {
+            Ok(mut names) => {
+                names.sort();
+                Ok(names)
+            }
+            Err(error) if picket_trust::files::is_absent(&error) => Ok(Vec::new()),
+            Err(error) => Err(FileError::reading(path)(error)),
+        }
+    }
+
+    /// Replaces a file whole or not at all, and keeps its mode.
+    pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), FileError> {
+        let file = self.locate(path)?;
+        let draft = file.relative.with_added_extension(format!("{:08x}.tmp", fastrand::u32(..)));
+        let replace = || {
+            file.create_parent()?;
+            let mut out = file.dir().open_with(&draft, OpenOptions::new().write(true).create_new(true))?;
+            if let Ok(old) = file.dir().metadata(&file.relative) {
+                out.set_permissions(old.permissions())?;
+            }
+            out.write_all(bytes)?;
+            out.sync_all()?;
+            file.dir().rename(&draft, file.dir(), &file.relative)
+        };
+        replace().map_err(|cause| {
+            let _ = file.dir().remove_file(&draft);
+            FileError::writing(path)(cause)
+        })
+    }
+}
+
+impl fmt::Debug for HostFiles {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("HostFiles").field("confined", &self.confined).finish_non_exhaustive()
+    }
+}
+
+/// Folds `.` and `..` away without looking at the disk.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut folded = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => drop(folded.pop()),
+            part => folded.push(part),
+        }
+    }
+    folded
+}

@@ -1,0 +1,102 @@
+//! Fetched packages: where each is kept, and whether it is there. Fetching them takes a zone, and is the CLI's job.
+
+mod source;
+
+use std::path::{Path, PathBuf};
+
+use picket_policy::Level;
+use picket_trust::files::{Beneath, FileError};
+use picket_trust::paths::{Paths, project_key};
+use serde_json::Value;
+
+use crate::host_files::{FileKind, HostFiles};
+pub use source::{BadSource, Remote, Source};
+
+/// Who asks for a package.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    User,
+    /// The user, with `-e`.
+    ThisRun,
+    Team,
+    Project {
+        folder: PathBuf,
+        level: Level,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Package {
+    /// The source as it was written.
+    pub spec: String,
+    pub remote: Remote,
+    pub owner: Owner,
+    /// The `npm` or `git` folder that holds it. Install scripts have written there, so its content is hostile.
+    pub store: PathBuf,
+}
+
+impl Package {
+    /// The user's packages are where Pi keeps them. Any other has a store to itself in Picket's state: outside the
+    /// workspace, so that installing changes nothing that a grant covers, and apart for each level of trust.
+    pub fn new(spec: &str, remote: Remote, owner: Owner, paths: &Paths) -> Self {
+        let apart = |owner: &str| paths.state().join("packages").join(owner).join(project_key(Path::new(spec.trim())));
+        let base = match &owner {
+            Owner::User => paths.agent.clone(),
+            Owner::ThisRun => apart("tried"),
+            Owner::Team => apart("team"),
+            Owner::Project { folder, level } => apart(&format!("{}-{level}", project_key(folder))),
+        };
+        Self { spec: spec.trim().to_owned(), remote, owner, store: PathBuf::new() }.kept_in(&base)
+    }
+
+    /// The same package in the `npm` or `git` folder of `base`.
+    pub fn kept_in(&self, base: &Path) -> Self {
+        let kind = if matches!(self.remote, Remote::Npm { .. }) { "npm" } else { "git" };
+        Self { store: base.join(kind), ..self.clone() }
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        match &self.remote {
+            Remote::Npm { name, .. } => self.store.join("node_modules").join(name),
+            Remote::Git { folder, .. } => self.store.join(folder),
+        }
+    }
+
+    /// `files`, with the store confined. Fails if there is no store yet.
+    pub fn files(&self, files: &HostFiles) -> Result<HostFiles, FileError> {
+        Ok(files.clone().confining(Beneath::open(&self.store)?))
+    }
+
+    /// The version in the installed package's manifest.
+    pub fn version(&self) -> Option<String> {
+        let manifest = self.files(&HostFiles::default()).ok()?.read_text(&self.dir().join("package.json")).ok()??;
+        Some(serde_json::from_str::<Value>(&manifest).ok()?.get("version")?.as_str()?.to_owned())
+    }
+
+    /// Whether it is there, and an npm package in a version that its source allows.
+    pub fn is_installed(&self) -> bool {
+        match &self.remote {
+            Remote::Npm { version: wanted, .. } => {
+                self.version().is_some_and(|version| wanted.as_ref().is_none_or(|wanted| satisfies(&version, wanted)))
+            }
+            Remote::Git { .. } => {
+                let kind = self.files(&HostFiles::default()).and_then(|files| files.kind(&self.dir()));
+                matches!(kind, Ok(Some(FileKind::Folder)))
+            }
+        }
+    }
+
+    /// Whether the source names one npm version, which no update moves.
+    pub fn is_exact(&self) -> bool {
+        matches!(&self.remote, Remote::Npm { version: Some(version), .. } if semver::Version::parse(version).is_ok())
+    }
+}
+
+/// A tag, or a range that only npm understands, is satisfied by what npm once installed for it.
+fn satisfies(version: &str, wanted: &str) -> bool {
+    match (semver::Version::parse(version), semver::Version::parse(wanted), semver::VersionReq::parse(wanted)) {
+        (Ok(version), Ok(exact), _) => version == exact,
+        (Ok(version), _, Ok(range)) => range.matches(&version),
+        _ => true,
+    }
+}

@@ -1,0 +1,39 @@
+//! `@file` arguments.
+
+use std::path::PathBuf;
+
+use picket_models::ImageContent;
+use picket_trust::files::{FileError, TEXT_LIMIT, decode};
+
+use super::system_prompt::escape;
+use super::{IMAGE_LIMIT, Picture, ResourceError};
+use crate::host_files::HostFiles;
+
+/// What goes before the first prompt, and with it.
+#[derive(Debug, Default)]
+pub struct Attachments {
+    pub text: String,
+    pub images: Vec<ImageContent>,
+}
+
+/// Reads the files at the absolute `paths`.
+pub async fn attach(files: &HostFiles, paths: &[PathBuf], resize: bool) -> Result<Attachments, ResourceError> {
+    let mut attached = Attachments::default();
+    for path in paths {
+        let missing = || ResourceError::Missing { flag: "an @ argument", path: path.clone() };
+        let bytes = files.read(path, IMAGE_LIMIT)?.ok_or_else(missing)?;
+        let body = if Picture::is_one(&bytes) {
+            let picture = Picture::prepare(bytes, resize).await;
+            let Picture { image, note } =
+                picture.map_err(|cause| ResourceError::Image { path: path.clone(), cause })?;
+            attached.images.push(image);
+            note.unwrap_or_default()
+        } else if bytes.len() as u64 > TEXT_LIMIT {
+            return Err(FileError::TooLarge { path: path.clone(), limit: TEXT_LIMIT }.into());
+        } else {
+            format!("\n{}\n", decode(&bytes).replace("\r\n", "\n"))
+        };
+        attached.text += &format!("<file name=\"{}\">{body}</file>\n", escape(&path.to_string_lossy()));
+    }
+    Ok(attached)
+}

@@ -1,0 +1,42 @@
+//! The YAML block at the top of a skill or a prompt template.
+
+use serde_json::Value;
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: its front matter is not valid YAML ({cause})")]
+pub(super) struct BadFrontMatter {
+    line: u64,
+    cause: String,
+}
+
+pub(super) struct Document {
+    fields: Value,
+    pub body: String,
+}
+
+impl Document {
+    pub fn parse(text: &str) -> Result<Self, BadFrontMatter> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let lines: Vec<_> = text.split('\n').collect();
+        let is_fence = |line: &&str| line.trim_end() == "---";
+        let start = lines.iter().position(|line| !line.trim().is_empty()).filter(|&start| is_fence(&lines[start]));
+        let end = start.and_then(|start| Some(start + 1 + lines[start + 1..].iter().position(is_fence)?));
+        let Some((start, end)) = start.zip(end) else { return Ok(Self { fields: Value::Null, body: text }) };
+
+        // With its opening fence, an empty block is a valid document too.
+        let fields = serde_saphyr::from_str(&lines[start..end].join("\n")).map_err(|error| BadFrontMatter {
+            line: start as u64 + error.location().map_or(1, |place| place.line()),
+            cause: error.without_snippet().to_string(),
+        })?;
+        Ok(Self { fields, body: lines[end + 1..].join("\n").trim().to_owned() })
+    }
+
+    /// A field that holds text other than blanks.
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.fields[name].as_str().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned)
+    }
+
+    pub fn is_true(&self, name: &str) -> bool {
+        self.fields[name] == true
+    }
+}

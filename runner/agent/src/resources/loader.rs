@@ -1,0 +1,217 @@
+//! Puts the owners' resources together, in Pi's order of precedence.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexSet;
+use picket_policy::Policy;
+use picket_trust::files::Beneath;
+use picket_trust::paths::Paths;
+use picket_trust::project::Resources as Project;
+
+use super::discovery::{Discovery, Found, Whose};
+use super::mounts::Mounts;
+use super::walk::Kind;
+use super::{ContextFile, ResourceError, Resources, Scope, SourceOrigin};
+use crate::host_files::{FileKind, HostFiles, normalize};
+use crate::packages::{Package, Source};
+use crate::settings::{PackageSetting, ResourceSettings, SettingsStore};
+
+/// In each folder, the first of these that exists.
+const CONTEXT_FILES: [&str; 5] = ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"];
+
+/// Pi's resource flags.
+#[derive(Clone, Debug, Default)]
+pub struct ResourceFlags {
+    pub extensions: Vec<String>,
+    pub skills: Vec<String>,
+    pub prompts: Vec<String>,
+    pub no_extensions: bool,
+    pub no_skills: bool,
+    pub no_prompts: bool,
+    pub no_context_files: bool,
+    /// A text, or the path of a file.
+    pub system_prompt: Option<String>,
+    pub append_system_prompt: Vec<String>,
+}
+
+pub struct Loader<'a> {
+    pub paths: &'a Paths,
+    pub workspace: &'a Beneath,
+    /// [`HostFiles::for_workspace`] of the same workspace and policy.
+    pub files: &'a HostFiles,
+    pub cwd: &'a Path,
+    pub policy: &'a Policy,
+    /// With the project's settings added, before any method is given the project.
+    pub settings: &'a SettingsStore,
+    pub flags: &'a ResourceFlags,
+    /// The verified profile's folder.
+    pub team: Option<&'a Path>,
+}
+
+impl Loader<'_> {
+    /// The packages that the flags and the settings name and that have yet to be fetched.
+    pub fn missing_packages(&self, project: Option<&Project>) -> Vec<Package> {
+        let flags = self.flags.extensions.iter().map(|source| (Whose::Flags, source.clone()));
+        let configured = self.owners(project).flat_map(|whose| {
+            let packages = self.settings_of(whose, &mut Vec::new()).packages;
+            packages.into_iter().map(move |package| (whose, package.source().to_owned()))
+        });
+        let packages = flags.chain(configured).filter_map(|(whose, spec)| match Source::parse(&spec) {
+            Ok(Source::Remote(remote)) => {
+                Some(self.place(Package::new(&spec, remote, whose.owner(), self.paths), whose))
+            }
+            _ => None,
+        });
+        packages.filter(|package| !package.is_installed()).collect()
+    }
+
+    /// Skills, prompt templates and instructions. A broken file is skipped with a warning; a flag that names nothing
+    /// is an error.
+    pub fn resources(&self, project: Option<&Project>) -> Result<Resources, ResourceError> {
+        let mut resources = Resources::default();
+        let mut mounts = Mounts::new(self.paths, self.workspace.root());
+        for (found, text) in self.texts(Kind::Skills, project, &mut resources.warnings)? {
+            // A project's own skill is read from the snapshot here, and by the model where the project has it.
+            let original = project.and_then(|project| project.original(&found.real));
+            let before = resources.skills.len();
+            resources.add_skill(original.as_ref().unwrap_or(&found.real), &text, found.source.clone());
+            if original.is_none() && resources.skills.len() > before {
+                mounts.add_skill(&found);
+            }
+        }
+        resources.skill_mounts = mounts.finish();
+        for (found, text) in self.texts(Kind::Prompts, project, &mut resources.warnings)? {
+            resources.add_prompt(&found.source.path.clone(), &text, found.source);
+        }
+        if !self.flags.no_context_files {
+            resources.context_files = self.context_files(&mut resources.warnings);
+        }
+        resources.system_prompt = self.instructions(self.flags.system_prompt.as_slice(), "SYSTEM.md", project)?;
+        let addition = self.instructions(&self.flags.append_system_prompt, "APPEND_SYSTEM.md", project)?;
+        resources.append_system_prompt = addition.unwrap_or_default();
+        resources.warnings = unique(resources.warnings);
+        Ok(resources)
+    }
+
+    fn texts(
+        &self,
+        kind: Kind,
+        project: Option<&Project>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<(Found, String)>, ResourceError> {
+        let (flag, paths, off) = match kind {
+            Kind::Skills => ("--skill", &self.flags.skills, self.flags.no_skills),
+            _ => ("--prompt-template", &self.flags.prompts, self.flags.no_prompts),
+        };
+        let mut found = Discovery::new(self, Whose::Flags, kind, warnings).requested(flag, paths)?;
+        for whose in self.owners(project).filter(|_| !off) {
+            found.extend(self.configured(whose, kind, warnings));
+        }
+        found.sort_by_key(|found| {
+            found.source.origin == SourceOrigin::Package && found.source.scope != Scope::Temporary
+        });
+        let mut seen = HashSet::new();
+        let read = found.into_iter().filter(|found| seen.insert(found.real.clone())).filter_map(|found| {
+            let text = found.files.read_text(&found.real).map_err(|error| warnings.push(error.to_string())).ok()??;
+            Some((found, text))
+        });
+        Ok(read.collect())
+    }
+
+    /// The user's file, then one from each folder down to the working one. They load at every level of trust.
+    fn context_files(&self, warnings: &mut Vec<String>) -> Vec<ContextFile> {
+        let mut folders: Vec<_> = self.cwd.ancestors().chain([self.paths.agent.as_path()]).collect();
+        folders.reverse();
+        let mut found: Vec<ContextFile> = Vec::new();
+        for folder in folders {
+            let first = CONTEXT_FILES.iter().map(|name| folder.join(name)).find_map(|path| {
+                let content = self.files.read_text(&path).map_err(|error| warnings.push(error.to_string())).ok()??;
+                Some(ContextFile { path, content })
+            });
+            // A worktree inside its main checkout would otherwise get the same text twice.
+            found.retain(|known| first.as_ref().is_none_or(|nearer| nearer.content != known.content));
+            found.extend(first.filter(|file| !file.content.trim().is_empty()));
+        }
+        found
+    }
+
+    /// What the flags give, else the project's file of that name, else the user's, else the team's.
+    fn instructions(
+        &self,
+        given: &[String],
+        name: &str,
+        project: Option<&Project>,
+    ) -> Result<Option<String>, ResourceError> {
+        if !given.is_empty() {
+            let texts = given.iter().map(|text| self.text_or_file(text)).collect::<Result<Vec<_>, _>>()?;
+            return Ok(Some(texts.join("\n\n")));
+        }
+        let folders = project.map(|project| project.dir().join(".pi")).into_iter().chain([self.paths.agent.clone()]);
+        for folder in folders.chain(self.team.map(Path::to_owned)) {
+            if let Some(text) = self.files.read_text(&folder.join(name))? {
+                return Ok(Some(text));
+            }
+        }
+        Ok(None)
+    }
+
+    fn text_or_file(&self, given: &str) -> Result<String, ResourceError> {
+        let path = self.absolute(given);
+        let text = match self.files.kind(&path)? {
+            Some(FileKind::File) => self.files.read_text(&path)?,
+            _ => None,
+        };
+        Ok(text.unwrap_or_else(|| given.to_owned()))
+    }
+
+    fn owners<'a>(&'a self, project: Option<&'a Project>) -> impl Iterator<Item = Whose<'a>> {
+        [project.map(Whose::Project), Some(Whose::User), self.team.map(Whose::Team)].into_iter().flatten()
+    }
+
+    pub(super) fn configured(&self, whose: Whose, kind: Kind, warnings: &mut Vec<String>) -> Vec<Found> {
+        let settings = self.settings_of(whose, warnings);
+        Discovery::new(self, whose, kind, warnings).configured(&settings)
+    }
+
+    /// An owner's settings, without the packages that a more trusted owner names: those load once, as that one set them.
+    fn settings_of(&self, whose: Whose, warnings: &mut Vec<String>) -> ResourceSettings {
+        let (team, user) = (self.settings.team_resources(), self.settings.user_resources());
+        let (mut own, above) = match whose {
+            Whose::Flags => Default::default(),
+            Whose::Project(_) => (self.settings.project_resources(), [team.packages, user.packages].concat()),
+            Whose::User => (user, team.packages),
+            Whose::Team(_) => (team, Vec::new()),
+        };
+        let identity = |package: &PackageSetting| match Source::parse(package.source()) {
+            Ok(Source::Remote(remote)) => Some(remote.identity()),
+            _ => None,
+        };
+        let taken: HashSet<_> = above.iter().filter_map(identity).collect();
+        own.packages.retain(|package| {
+            let is_taken = identity(package).is_some_and(|identity| taken.contains(&identity));
+            if is_taken && matches!(package, PackageSetting::Filtered(_)) {
+                warnings
+                    .push(format!("the filter on {} is ignored: only who installed it can set one", package.source()));
+            }
+            !is_taken
+        });
+        own
+    }
+
+    /// What upstream Pi installed in the project is part of the snapshot, and loads from there.
+    pub(super) fn place(&self, package: Package, whose: Whose) -> Package {
+        let Whose::Project(project) = whose else { return package };
+        Some(package.kept_in(&project.dir().join(".pi")))
+            .filter(|theirs| !package.is_installed() && theirs.is_installed())
+            .unwrap_or(package)
+    }
+
+    pub(super) fn absolute(&self, written: &str) -> PathBuf {
+        normalize(&self.cwd.join(self.paths.expand(written.trim())))
+    }
+}
+
+pub(super) fn unique(warnings: Vec<String>) -> Vec<String> {
+    warnings.into_iter().collect::<IndexSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,141 @@
+//! Which of the host's folders a zone gets, read-only, so that an extension runs or a skill can be read.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use picket_trust::paths::Paths;
+
+use super::discovery::Found;
+use crate::host_files::normalize;
+
+/// What in the agent folder holds keys, conversations or Picket's state.
+const PRIVATE: [&str; 6] = ["auth.json", "models.json", "mcp.json", "settings.json", "sessions", "picket"];
+
+/// Folders that everybody shares, or that the image has its own of.
+const SHARED: [&str; 14] = [
+    "/bin",
+    "/etc",
+    "/lib",
+    "/media",
+    "/mnt",
+    "/opt",
+    "/picket",
+    "/tmp",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/local/bin",
+    "/usr/share",
+    "/var/lib",
+    "/var/tmp",
+];
+
+/// Folders with sockets and devices, which a read-only mount does not make harmless.
+const LIVE: [&str; 5] = ["/dev", "/proc", "/run", "/sys", "/var/run"];
+
+/// A file or folder to mount read-only. No zone can change where `source` leads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReadOnly {
+    pub source: PathBuf,
+    pub target: PathBuf,
+}
+
+pub(super) struct Mounts {
+    workspace: PathBuf,
+    /// No mount may be one of these or hold one.
+    guarded: Vec<PathBuf>,
+    /// Sources by target.
+    chosen: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Mounts {
+    pub fn new(paths: &Paths, workspace: &Path) -> Self {
+        let own = [paths.home.clone(), paths.agent.clone(), workspace.to_owned(), std::env::temp_dir()];
+        let private = own.into_iter().chain(PRIVATE.map(|name| paths.agent.join(name)));
+        let guarded = private.map(|path| fs::canonicalize(&path).unwrap_or(path)).chain(SHARED.map(PathBuf::from));
+        Self { workspace: workspace.to_owned(), guarded: guarded.collect(), chosen: BTreeMap::new() }
+    }
+
+    /// Its package or folder, and each `node_modules` that it can resolve from.
+    pub fn add_extension(&mut self, found: &Found, team: Option<&Path>) {
+        // The links in a store or a profile are not the user's, so nothing outside it is mounted for them.
+        let profile = team.and_then(|team| fs::canonicalize(team).ok()).filter(|team| found.real.starts_with(team));
+        if let Some(whole) = found.store.as_deref().map(|store| part_of_store(store, found)).or(profile) {
+            return self.add_whole(&whole);
+        }
+        let folders = || found.real.ancestors().skip(1);
+        let package =
+            folders().take_while(|folder| self.may_mount(folder)).find(|folder| folder.join("package.json").is_file());
+        let unit = self.widest([found.collection.as_deref().or(package), found.real.parent(), Some(&found.real)]);
+        let modules = folders().map(|folder| folder.join("node_modules")).filter(|modules| modules.is_dir());
+        for path in unit.into_iter().chain(modules) {
+            self.add_following(&path);
+            self.add_linked_code(&path);
+        }
+    }
+
+    /// Its package or the folder of skills that it is in, or else its own folder.
+    pub fn add_skill(&mut self, found: &Found) {
+        if !found.real.starts_with(&self.workspace)
+            && let Some(unit) = self.widest([found.collection.as_deref(), found.real.parent(), Some(&found.real)])
+        {
+            self.add_whole(&unit);
+        }
+    }
+
+    pub fn add_whole(&mut self, real: &Path) {
+        self.chosen.insert(real.to_owned(), real.to_owned());
+    }
+
+    /// The mounts, without those that another one makes needless.
+    pub fn finish(self) -> Vec<ReadOnly> {
+        let mut mounts: Vec<ReadOnly> = Vec::new();
+        for (target, source) in self.chosen {
+            if !mounts.last().is_some_and(|outer| target.starts_with(&outer.target)) {
+                mounts.push(ReadOnly { source, target });
+            }
+        }
+        mounts
+    }
+
+    fn widest(&self, candidates: [Option<&Path>; 3]) -> Option<PathBuf> {
+        candidates.into_iter().flatten().find(|path| self.may_mount(path)).map(Path::to_owned)
+    }
+
+    fn may_mount(&self, real: &Path) -> bool {
+        !self.guarded.iter().any(|guarded| guarded.starts_with(real))
+            && !LIVE.iter().any(|live| real.starts_with(live))
+            && !real.starts_with(&self.workspace)
+    }
+
+    /// Makes `path` lead to the same files in the zone as on the host.
+    fn add_following(&mut self, path: &Path) {
+        let Ok(real) = fs::canonicalize(path) else { return };
+        // A link's first step may pass through the workspace, where a zone could point it elsewhere.
+        let first_step = fs::read_link(path).map_or_else(|_| path.to_owned(), |to| normalize(&path.with_file_name(to)));
+        if self.may_mount(&real) && !first_step.starts_with(&self.workspace) {
+            self.chosen.insert(path.to_owned(), real.clone());
+            self.chosen.insert(first_step, real);
+        }
+    }
+
+    /// Follows the user's links in `folder` that lead to a script or a package, as `npm link` makes them.
+    fn add_linked_code(&mut self, folder: &Path) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            if !is_link && entry.file_name().as_encoded_bytes().starts_with(b"@") {
+                self.add_linked_code(&path);
+            }
+            let is_script = |real: PathBuf| real.extension().is_some_and(|ending| ending == "ts" || ending == "js");
+            if is_link && (fs::canonicalize(&path).is_ok_and(is_script) || path.join("package.json").is_file()) {
+                self.add_following(&path);
+            }
+        }
+    }
+}
+
+/// A git store holds clones that have nothing to do with each other. Any other store is needed whole.
+fn part_of_store(store: &Path, found: &Found) -> PathBuf {
+    found.collection.clone().filter(|_| store.ends_with("git")).unwrap_or_else(|| store.to_owned())
+}

@@ -1,0 +1,287 @@
+//! The settings that Picket acts on, with Pi's names and defaults.
+
+use std::collections::HashMap;
+
+use picket_models::{ThinkingBudgets, ThinkingLevel};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Settings {
+    pub default_provider: Option<String>,
+    pub default_model: Option<String>,
+    pub default_thinking_level: Option<ThinkingLevel>,
+    /// By `provider/modelId`.
+    pub model_thinking_levels: HashMap<String, ThinkingLevel>,
+    pub thinking_budgets: ThinkingBudgets,
+    pub enabled_models: Vec<String>,
+    pub steering_mode: QueueMode,
+    pub follow_up_mode: QueueMode,
+    pub default_project_trust: DefaultTrust,
+    /// The layers' lists as one: plain names form the selection, then `+name` and `-name` apply in order.
+    pub default_tools: Option<Vec<String>>,
+    pub session_dir: Option<String>,
+    pub compaction: Compaction,
+    pub branch_summary: BranchSummary,
+    pub retry: Retry,
+    pub http_proxy: Option<String>,
+    pub http_idle_timeout_ms: Timeout,
+    /// A path in the tools zone.
+    pub shell_path: Option<String>,
+    pub shell_command_prefix: Option<String>,
+    pub enable_skill_commands: bool,
+    pub images: Images,
+    pub theme: Option<String>,
+    pub hide_thinking_block: bool,
+    pub quiet_startup: QuietStartup,
+    pub external_editor: Option<String>,
+    pub double_escape_action: DoubleEscape,
+    pub tree_filter_mode: TreeFilter,
+    pub autocomplete_max_visible: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            default_provider: None,
+            default_model: None,
+            default_thinking_level: None,
+            model_thinking_levels: HashMap::new(),
+            thinking_budgets: ThinkingBudgets::default(),
+            enabled_models: Vec::new(),
+            steering_mode: QueueMode::default(),
+            follow_up_mode: QueueMode::default(),
+            default_project_trust: DefaultTrust::default(),
+            default_tools: None,
+            session_dir: None,
+            compaction: Compaction::default(),
+            branch_summary: BranchSummary::default(),
+            retry: Retry::default(),
+            http_proxy: None,
+            http_idle_timeout_ms: Timeout::Millis(300_000),
+            shell_path: None,
+            shell_command_prefix: None,
+            enable_skill_commands: true,
+            images: Images::default(),
+            theme: None,
+            hide_thinking_block: false,
+            quiet_startup: QuietStartup::All(false),
+            external_editor: None,
+            double_escape_action: DoubleEscape::default(),
+            tree_filter_mode: TreeFilter::default(),
+            autocomplete_max_visible: 5,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum QueueMode {
+    All,
+    #[default]
+    OneAtATime,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DefaultTrust {
+    #[default]
+    Ask,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Compaction {
+    pub enabled: bool,
+    reserve_tokens: u64,
+    keep_recent_tokens: u64,
+    model_overrides: HashMap<String, CompactionOverride>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CompactionOverride {
+    reserve_tokens: Option<u64>,
+    keep_recent_tokens: Option<u64>,
+}
+
+/// Pi's `CompactionSettings`: what holds for one model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CompactionLimits {
+    pub enabled: bool,
+    pub reserve_tokens: u64,
+    pub keep_recent_tokens: u64,
+}
+
+impl Default for Compaction {
+    fn default() -> Self {
+        Self { enabled: true, reserve_tokens: 16_384, keep_recent_tokens: 20_000, model_overrides: HashMap::new() }
+    }
+}
+
+impl Compaction {
+    pub fn for_model(&self, provider: &str, model: &str) -> CompactionLimits {
+        let own = self.model_overrides.get(&format!("{provider}/{model}")).copied().unwrap_or_default();
+        CompactionLimits {
+            enabled: self.enabled,
+            reserve_tokens: own.reserve_tokens.unwrap_or(self.reserve_tokens),
+            keep_recent_tokens: own.keep_recent_tokens.unwrap_or(self.keep_recent_tokens),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BranchSummary {
+    pub reserve_tokens: u64,
+    pub skip_prompt: bool,
+}
+
+impl Default for BranchSummary {
+    fn default() -> Self {
+        Self { reserve_tokens: 16_384, skip_prompt: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Retry {
+    pub enabled: bool,
+    pub max_retries: u32,
+    pub base_delay_ms: u64,
+    pub max_agent_delay_ms: u64,
+    pub provider: ProviderRetry,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            max_retries: 3,
+            base_delay_ms: 2000,
+            max_agent_delay_ms: 60_000,
+            provider: ProviderRetry::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProviderRetry {
+    /// The longest wait that a provider may ask for. Zero means any.
+    pub max_retry_delay_ms: u64,
+}
+
+impl Default for ProviderRetry {
+    fn default() -> Self {
+        Self { max_retry_delay_ms: 60_000 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(untagged, expecting = "a number of milliseconds or \"disabled\"")]
+pub enum Timeout {
+    Millis(u64),
+    Word(Disabled),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Disabled {
+    Disabled,
+}
+
+impl Timeout {
+    /// `None` when there is no limit.
+    pub fn duration(self) -> Option<std::time::Duration> {
+        match self {
+            Self::Millis(0) | Self::Word(Disabled::Disabled) => None,
+            Self::Millis(millis) => Some(std::time::Duration::from_millis(millis)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Images {
+    pub auto_resize: bool,
+    pub block_images: bool,
+}
+
+impl Default for Images {
+    fn default() -> Self {
+        Self { auto_resize: true, block_images: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(untagged, expecting = "true, false or \"header\"")]
+pub enum QuietStartup {
+    All(bool),
+    Keep(StartupPart),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StartupPart {
+    Header,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DoubleEscape {
+    #[default]
+    Tree,
+    Fork,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TreeFilter {
+    #[default]
+    Default,
+    NoTools,
+    UserOnly,
+    LabeledOnly,
+    All,
+}
+
+/// The resources that one settings file names. These lists are never merged: each keeps its owner.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ResourceSettings {
+    pub packages: Vec<PackageSetting>,
+    pub extensions: Vec<String>,
+    pub skills: Vec<String>,
+    pub prompts: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "a package source, or an object with a \"source\"")]
+pub enum PackageSetting {
+    Source(String),
+    Filtered(PackageFilter),
+}
+
+/// Which of a package's resources load. A list that is left out means all of that kind.
+#[derive(Clone, Debug, Deserialize)]
+pub struct PackageFilter {
+    pub source: String,
+    /// When false, only what the lists name loads.
+    pub autoload: Option<bool>,
+    pub extensions: Option<Vec<String>>,
+    pub skills: Option<Vec<String>>,
+    pub prompts: Option<Vec<String>>,
+}
+
+impl PackageSetting {
+    pub fn source(&self) -> &str {
+        match self {
+            Self::Source(source) | Self::Filtered(PackageFilter { source, .. }) => source,
+        }
+    }
+}

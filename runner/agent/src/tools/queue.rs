@@ -1,0 +1,42 @@
+//! Changes to one file happen one at a time, in the order asked, whichever zone asks.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use futures::future::maybe_done;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+#[derive(Clone, Debug, Default)]
+pub struct MutationQueue {
+    files: Arc<Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>>,
+}
+
+/// A turn at changing a file. The next in line starts when this is dropped.
+#[derive(Debug)]
+pub struct MutationGuard {
+    _turn: Option<OwnedMutexGuard<()>>,
+}
+
+impl MutationQueue {
+    /// Waits for a turn at `file`, a path whose links the asking zone has resolved.
+    pub async fn lock(&self, file: PathBuf) -> MutationGuard {
+        self.lock_resolving(async { file }).await
+    }
+
+    /// [`Self::lock`] for a path that takes time to resolve. The place in line is that of the call, not of the answer.
+    pub(super) async fn lock_resolving(&self, file: impl Future<Output = PathBuf>) -> MutationGuard {
+        let mut files = self.files.lock().await;
+        files.retain(|_, line| line.strong_count() > 0);
+        let slot = files.entry(file.await).or_default();
+        let line = slot.upgrade().unwrap_or_default();
+        *slot = Arc::downgrade(&line);
+
+        // One poll joins the file's line; only then may a later caller go on.
+        let mut turn = std::pin::pin!(maybe_done(tokio::task::unconstrained(line.lock_owned())));
+        let _ = futures::poll!(turn.as_mut());
+        drop(files);
+        turn.as_mut().await;
+        MutationGuard { _turn: turn.take_output() }
+    }
+}

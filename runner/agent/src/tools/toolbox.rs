@@ -1,0 +1,159 @@
+//! The built-in tools, bound to the tools zone and a working folder.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use picket_image::ZoneHandle;
+use picket_image::files::RealPath;
+use picket_image::layout::HOME;
+use picket_image::link::Link;
+use picket_models::{Content, text_of};
+use serde_json::{Value, from_value};
+
+use super::{MutationGuard, MutationQueue, Tool, ToolCall, ToolError, ToolResult, ToolSpec};
+use super::{bash, edit, find, grep, ls, read, write};
+use crate::host_files::normalize;
+use crate::settings::SettingsStore;
+
+pub const DEFAULT_TOOLS: [&str; 4] = ["read", "bash", "edit", "write"];
+
+#[derive(Clone)]
+pub struct Toolbox {
+    pub(super) zone: Arc<dyn ZoneHandle>,
+    pub(super) cwd: PathBuf,
+    pub(super) settings: SettingsStore,
+    queue: MutationQueue,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Read,
+    Bash,
+    Edit,
+    Write,
+    Grep,
+    Find,
+    Ls,
+}
+
+struct BuiltIn {
+    kind: Kind,
+    spec: ToolSpec,
+    toolbox: Toolbox,
+}
+
+impl Toolbox {
+    /// `queue` is the one that extensions get, too.
+    pub fn new(zone: Arc<dyn ZoneHandle>, cwd: &Path, settings: SettingsStore, queue: MutationQueue) -> Self {
+        Self { zone, cwd: cwd.to_owned(), settings, queue }
+    }
+
+    /// The same tools with another working folder of the zone.
+    pub fn in_folder(&self, cwd: &Path) -> Self {
+        Self { cwd: normalize(&self.cwd.join(cwd)), ..self.clone() }
+    }
+
+    pub fn queue(&self) -> &MutationQueue {
+        &self.queue
+    }
+
+    pub fn tools(&self) -> Vec<Arc<dyn Tool>> {
+        let specs = [
+            (Kind::Read, read::spec()),
+            (Kind::Bash, bash::spec()),
+            (Kind::Edit, edit::spec()),
+            (Kind::Write, write::spec()),
+            (Kind::Grep, grep::spec()),
+            (Kind::Find, find::spec()),
+            (Kind::Ls, ls::spec()),
+        ];
+        specs.map(|(kind, spec)| Arc::new(BuiltIn { kind, spec, toolbox: self.clone() }) as Arc<dyn Tool>).into()
+    }
+
+    pub fn tool(&self, name: &str) -> Option<Arc<dyn Tool>> {
+        self.tools().into_iter().find(|tool| tool.spec().name == name)
+    }
+
+    /// The zone's absolute path for one that a model wrote. `~` is the zone's home, as it is in bash.
+    pub(super) fn locate(&self, path: &str) -> String {
+        let path = Path::new(path.strip_prefix('@').unwrap_or(path));
+        let whole = path.strip_prefix("~").map_or_else(|_| self.cwd.join(path), |rest| Path::new(HOME).join(rest));
+        normalize(&whole).to_string_lossy().into_owned()
+    }
+
+    pub(super) async fn take_turn(&self, link: &Link, path: &str) -> MutationGuard {
+        let real = link.call(RealPath { path: path.to_owned() });
+        // If the path does not resolve, the change itself fails next and says why.
+        self.queue.lock_resolving(async { real.await.unwrap_or_else(|_| path.to_owned()).into() }).await
+    }
+}
+
+#[async_trait]
+impl Tool for BuiltIn {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn prepare_arguments(&self, arguments: Value) -> Result<Value, ToolError> {
+        Ok(if matches!(self.kind, Kind::Edit) { edit::prepare(arguments) } else { arguments })
+    }
+
+    async fn execute(&self, call: ToolCall) -> Result<ToolResult, ToolError> {
+        let started = Instant::now();
+        let cancel = call.cancel.clone();
+        // Bash watches the token itself, to return what was printed before the abort.
+        let outcome = match self.kind {
+            Kind::Bash => self.run(call).await,
+            _ => cancel.run_until_cancelled(self.run(call)).await.unwrap_or(Err(ToolError::Aborted)),
+        };
+        let output = match (&outcome, self.kind) {
+            (Err(error), _) => error.to_string(),
+            (Ok(result), Kind::Bash) => text_of(&result.content),
+            (Ok(_), _) => String::new(),
+        };
+        let notes = self.toolbox.zone.explain(started, &output).await;
+        if notes.is_empty() {
+            return outcome;
+        }
+        let mut result = outcome.unwrap_or_else(|_| ToolResult::error(output));
+        if let Some(Content::Text(first)) = result.content.first_mut() {
+            first.text.extend(notes.iter().map(|note| format!("\n\n[Sandbox: {note}]")));
+        }
+        Ok(result)
+    }
+}
+
+impl BuiltIn {
+    async fn run(&self, mut call: ToolCall) -> Result<ToolResult, ToolError> {
+        let (toolbox, arguments) = (&self.toolbox, call.arguments.take());
+        match self.kind {
+            Kind::Read => read::run(toolbox, from_value(arguments)?).await,
+            Kind::Bash => bash::run(toolbox, from_value(arguments)?, call).await,
+            Kind::Edit => edit::run(toolbox, from_value(arguments)?).await,
+            Kind::Write => write::run(toolbox, from_value(arguments)?).await,
+            Kind::Grep => grep::run(toolbox, from_value(arguments)?).await,
+            Kind::Find => find::run(toolbox, from_value(arguments)?).await,
+            Kind::Ls => ls::run(toolbox, from_value(arguments)?).await,
+        }
+    }
+}
+
+impl ToolSpec {
+    pub(super) fn built_in(name: &str, snippet: &str, description: &str, parameters: Value) -> Self {
+        Self {
+            name: name.to_owned(),
+            label: name.to_owned(),
+            description: description.to_owned(),
+            parameters,
+            prompt_snippet: Some(snippet.to_owned()),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn advising(mut self, guideline: &str) -> Self {
+        self.prompt_guidelines.push(guideline.to_owned());
+        self
+    }
+}

@@ -1,0 +1,59 @@
+//! The `write` tool.
+
+use picket_image::files;
+use picket_trust::files::decode;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::io::AsyncReadExt;
+
+use super::text_file::Saved;
+use super::{ToolError, ToolResult, ToolSpec, Toolbox};
+
+/// How much of the old file tells its line ends.
+const SAMPLE: u64 = 16 << 10;
+
+#[derive(Deserialize)]
+pub(super) struct Arguments {
+    path: String,
+    content: String,
+}
+
+pub(super) fn spec() -> ToolSpec {
+    let description = "Creates a file, with any missing folders, or replaces all of its content. A replaced file \
+        keeps its mode, its byte-order mark and its kind of line ends.";
+    let parameters = json!({
+        "type": "object",
+        "required": ["path", "content"],
+        "properties": {
+            "path": { "type": "string", "description": "The file, absolute or from the working folder" },
+            "content": { "type": "string", "description": "The whole new content" },
+        },
+    });
+    ToolSpec::built_in("write", "Create or replace a file", description, parameters)
+        .advising("Use write for a new file or a full rewrite, not for a small change.")
+}
+
+pub(super) async fn run(
+    toolbox: &Toolbox,
+    Arguments { path, mut content }: Arguments,
+) -> Result<ToolResult, ToolError> {
+    let link = toolbox.zone.link().await?;
+    let file = toolbox.locate(&path);
+    let _turn = toolbox.take_turn(&link, &file).await;
+
+    // A file that is missing or cannot be read has no style to keep.
+    let (mut old, mut start) = (files::open(&link, &file), Vec::new());
+    let _ = (&mut old.bytes).take(SAMPLE).read_to_end(&mut start).await;
+    drop(old);
+    let sample = decode(&start);
+    let all_crlf = sample.contains('\n') && sample.matches('\n').count() == sample.matches("\r\n").count();
+    let convert = all_crlf && content.contains('\n') && !content.contains('\r');
+    if convert {
+        content = content.replace('\n', "\r\n");
+    }
+
+    let bytes = Saved::of(&start).encode(&content);
+    files::write(&link, &file, &bytes).await.map_err(ToolError::doing("write", &file))?;
+    let note = if convert { ", with the CRLF line ends that it had" } else { "" };
+    Ok(ToolResult::text(format!("Wrote {} bytes to {path}{note}.", bytes.len())))
+}
