@@ -4,6 +4,7 @@
 
 mod support;
 
+mod agent;
 mod audit;
 mod command_line;
 mod guest_types;

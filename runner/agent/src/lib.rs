@@ -2,6 +2,10 @@
 //!
 //! This crate knows no Docker and no terminal. It reaches a zone through its link alone.
 
+mod agent;
+pub mod compaction;
+pub mod events;
+pub mod extensions;
 pub mod host_files;
 pub mod inference;
 pub mod packages;
@@ -9,3 +13,5 @@ pub mod resources;
 pub mod session;
 pub mod settings;
 pub mod tools;
+
+pub use agent::*;

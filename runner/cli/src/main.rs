@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+mod modes;
 mod output;
 mod wiring;
 

@@ -32,7 +32,7 @@ pub use error::ToolError;
 pub use queue::{MutationGuard, MutationQueue};
 pub use replace::{ReplaceError, Replacement, replace_all};
 pub use shell::BashResult;
-pub use toolbox::{DEFAULT_TOOLS, Toolbox};
+pub use toolbox::{BUILT_IN, DEFAULT_TOOLS, Toolbox};
 
 #[async_trait]
 pub trait Tool: Send + Sync {

@@ -17,6 +17,7 @@ use super::{bash, edit, find, grep, ls, read, write};
 use crate::host_files::normalize;
 use crate::settings::SettingsStore;
 
+pub const BUILT_IN: [&str; 7] = ["read", "bash", "edit", "write", "grep", "find", "ls"];
 pub const DEFAULT_TOOLS: [&str; 4] = ["read", "bash", "edit", "write"];
 
 #[derive(Clone)]

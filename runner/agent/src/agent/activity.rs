@@ -1,0 +1,161 @@
+//! What the agent is busy with, how to wait for it, and how to stop it.
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Agent, AgentError, Result};
+
+#[derive(Default)]
+pub(super) struct Activity {
+    /// From the moment a prompt is admitted until the agent settles.
+    pub run: Option<CancellationToken>,
+    /// While `agent_settled` is delivered. The agent counts as idle, but no run starts yet.
+    pub settling: bool,
+    /// A compaction or a move in the tree.
+    pub summary: Option<CancellationToken>,
+    /// The wait before a retry.
+    pub retry: Option<CancellationToken>,
+    /// While one session, or one set of parts, makes way for the next.
+    pub replacing: bool,
+    /// Input that is on its way to a run or a queue.
+    pub inputs: usize,
+    pub shells: usize,
+    /// Cancels the `!` lines that are running.
+    pub shell_cancel: CancellationToken,
+    pub started: bool,
+    pub closed: bool,
+}
+
+impl Activity {
+    pub fn is_idle(&self) -> bool {
+        self.run.is_none() && self.summary.is_none()
+    }
+
+    /// Whether input has to wait a moment before it can be told to run or to queue.
+    pub fn is_in_between(&self) -> bool {
+        self.settling || self.replacing
+    }
+
+    pub fn require_idle(&self) -> Result<()> {
+        match self {
+            Self { closed: true, .. } => Err(AgentError::Closed),
+            Self { run: Some(_), .. } => Err(AgentError::Busy("A response")),
+            Self { summary: Some(_), .. } => Err(AgentError::Busy("A compaction or a branch summary")),
+            Self { replacing: true, .. } => Err(AgentError::Busy("A change of session")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Takes a mark off the activity when it is dropped, however its holder ends.
+pub(super) struct Claim {
+    agent: Agent,
+    release: fn(&mut Activity),
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.agent.0.activity.send_modify(self.release);
+    }
+}
+
+impl Agent {
+    pub fn is_streaming(&self) -> bool {
+        self.0.activity.borrow().run.is_some()
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.0.activity.borrow().summary.is_some()
+    }
+
+    pub fn is_retrying(&self) -> bool {
+        self.0.activity.borrow().retry.is_some()
+    }
+
+    pub fn is_bash_running(&self) -> bool {
+        self.0.activity.borrow().shells > 0
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.0.activity.borrow().is_idle()
+    }
+
+    /// What cancels the run under way: an extension's `ctx.signal`.
+    pub fn run_token(&self) -> Option<CancellationToken> {
+        self.0.activity.borrow().run.clone()
+    }
+
+    /// Waits until no run and no summary is under way.
+    pub async fn wait_for_idle(&self) {
+        self.wait_until(|now| now.is_idle() && !now.settling).await;
+    }
+
+    /// Waits until the agent is idle and no input is on its way to it either.
+    pub async fn wait_for_quiet(&self) {
+        self.wait_until(|now| now.is_idle() && !now.is_in_between() && now.inputs == 0).await;
+    }
+
+    /// Cancels the run, and any retry or summary, without waiting for their end.
+    pub fn interrupt(&self) {
+        let now = self.0.activity.borrow();
+        now.run.iter().chain(&now.summary).for_each(CancellationToken::cancel);
+    }
+
+    /// Interrupts, and waits until the agent is idle.
+    pub async fn abort(&self) {
+        self.wait_until(|now| {
+            now.run.iter().chain(&now.summary).for_each(CancellationToken::cancel);
+            now.is_idle() && !now.settling
+        })
+        .await;
+    }
+
+    pub fn abort_retry(&self) {
+        self.0.activity.borrow().retry.iter().for_each(CancellationToken::cancel);
+    }
+
+    pub fn abort_bash(&self) {
+        self.update(|now| std::mem::take(&mut now.shell_cancel)).cancel();
+    }
+
+    /// Stops what is under way and admits nothing more.
+    pub fn close(&self) {
+        self.update(|now| now.closed = true);
+        self.interrupt();
+        self.abort_bash();
+    }
+
+    pub(super) async fn wait_until(&self, ready: impl FnMut(&Activity) -> bool) {
+        // The sender is in `self`, so the wait ends only when the condition holds.
+        let _ = self.0.activity.subscribe().wait_for(ready).await;
+    }
+
+    pub(super) fn update<T: Default>(&self, change: impl FnOnce(&mut Activity) -> T) -> T {
+        let mut result = T::default();
+        self.0.activity.send_modify(|now| result = change(now));
+        result
+    }
+
+    /// Puts a mark on the activity, which stays until the result is dropped.
+    pub(super) fn mark(&self, set: impl FnOnce(&mut Activity), release: fn(&mut Activity)) -> Claim {
+        self.update(set);
+        Claim { agent: self.clone(), release }
+    }
+
+    /// [`Self::mark`], if `set` finds the agent free for it.
+    pub(super) fn claim(
+        &self,
+        set: impl FnOnce(&mut Activity) -> Result<()>,
+        release: fn(&mut Activity),
+    ) -> Result<Claim> {
+        match self.update(|now| set(now).err()) {
+            Some(busy) => Err(busy),
+            None => Ok(Claim { agent: self.clone(), release }),
+        }
+    }
+
+    /// Claims the idle agent for a summary.
+    pub(super) fn claim_summary(&self, cancel: &CancellationToken) -> Result<Claim> {
+        let set = |now: &mut Activity| now.require_idle().map(|()| now.summary = Some(cancel.clone()));
+        self.claim(set, |now| now.summary = None)
+    }
+}

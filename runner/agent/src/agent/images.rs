@@ -1,0 +1,33 @@
+//! Images from a prompt or a tool, made fit to send. One that a provider refuses would fail every later request too.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use picket_models::{Content, ImageContent};
+
+use super::Agent;
+use crate::resources::Picture;
+
+impl Agent {
+    /// The blocks with each image scaled to the providers' limits, or replaced by a note on why it cannot be sent.
+    pub(super) async fn fit_images(&self, blocks: Vec<Content>) -> Vec<Content> {
+        let mut fitted = Vec::with_capacity(blocks.len());
+        for block in blocks {
+            let Content::Image(image) = block else {
+                fitted.push(block);
+                continue;
+            };
+            match fit(image, self.settings().images.auto_resize).await {
+                Ok(Picture { image, note }) => {
+                    fitted.extend([Content::Image(image)].into_iter().chain(note.map(Content::text)))
+                }
+                Err(cause) => fitted.push(Content::text(format!("[An image is left out here: {cause}]"))),
+            }
+        }
+        fitted
+    }
+}
+
+async fn fit(image: ImageContent, resize: bool) -> Result<Picture, String> {
+    let bytes = STANDARD.decode(image.data).map_err(|error| format!("it is not base64 ({error})"))?;
+    Picture::prepare(bytes, resize).await.map_err(|error| error.to_string())
+}

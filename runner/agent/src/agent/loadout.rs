@@ -1,0 +1,243 @@
+//! What the model is given: its tools and its system prompt. As in Pi, both are written into the transcript as system
+//! messages, each holding what changed since the one before.
+
+use std::sync::Arc;
+
+use picket_models::{Message, SystemMessage, ToolReference, now_ms};
+use picket_policy::Zone;
+use picket_trust::audit;
+use picket_trust::user::Topic;
+use serde::Serialize;
+
+use super::registry::{Caller, Registered};
+use super::{Agent, Result};
+use crate::extensions::{DiscoveredFile, ResourceKind};
+use crate::resources::{PromptModel, PromptOptions, Resources, Sections, SourceInfo, diff_sections};
+use crate::tools::{Tool, ToolSpec};
+
+#[derive(Default)]
+pub(super) struct Prompting {
+    /// The parts' resources with those that extensions added.
+    extended: Option<Arc<Resources>>,
+    /// What `before_agent_start` handlers made of the options, until the run ends.
+    of_run: Option<PromptOptions>,
+}
+
+/// Something that a leading `/` can name, apart from the interface's own commands.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CommandInfo {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    pub source: CommandSource,
+    pub source_info: SourceInfo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CommandSource {
+    Extension,
+    Prompt,
+    Skill,
+}
+
+impl Agent {
+    pub fn all_tools(&self) -> Vec<Arc<dyn Tool>> {
+        self.0.tools.lock().all().map(|found| Arc::clone(&found.tool)).collect()
+    }
+
+    pub fn active_tools(&self) -> Vec<String> {
+        self.0.tools.lock().active_names()
+    }
+
+    /// The tools that another tool may call.
+    pub fn callable_tools(&self) -> Vec<Arc<dyn Tool>> {
+        let tools = self.0.tools.lock();
+        let callable = tools.all().filter(|found| tools.find(&found.tool.spec().name, Caller::Tool).is_some());
+        callable.map(|found| Arc::clone(&found.tool)).collect()
+    }
+
+    /// Names of tools that do not exist are ignored.
+    pub fn set_active_tools(&self, names: &[String]) {
+        let mut tools = self.0.tools.lock();
+        if tools.active_names().iter().any(|name| !names.contains(name)) {
+            tools.stop_waiting();
+        }
+        tools.activate(names.to_vec());
+    }
+
+    /// Takes note that extensions have added or lost tools.
+    pub fn refresh_tools(&self) {
+        let existing = self.existing_tools();
+        self.0.tools.lock().replace(existing, &self.0.options.tools);
+    }
+
+    /// Skills, templates and context files, with those that extensions added.
+    pub fn resources(&self) -> Arc<Resources> {
+        let extended = self.0.prompting.lock().extended.clone();
+        extended.unwrap_or_else(|| Arc::clone(&self.parts().resources))
+    }
+
+    pub fn commands(&self) -> Vec<CommandInfo> {
+        let resources = self.resources();
+        let info = |name, description, source, source_info| CommandInfo { name, description, source, source_info };
+        let commands = self.extensions().commands().into_iter();
+        let commands = commands.map(|it| info(it.name, it.description, CommandSource::Extension, it.source));
+        let templates = resources.prompts.iter().cloned();
+        let templates = templates.map(|it| info(it.name, Some(it.description), CommandSource::Prompt, it.source_info));
+        let skills = resources.skills.iter().cloned();
+        let skills = skills
+            .map(|it| info(format!("skill:{}", it.name), Some(it.description), CommandSource::Skill, it.source_info));
+        commands.chain(templates).chain(skills).collect()
+    }
+
+    pub fn system_prompt(&self) -> String {
+        // Options with a bad section name are refused before they are kept.
+        self.prompt_options().build_text().unwrap_or_default()
+    }
+
+    /// What the system prompt is built from, before any `before_agent_start` handler.
+    pub fn system_prompt_options(&self) -> PromptOptions {
+        let mut options = self.resources().prompt_options(&self.parts().cwd);
+        options.selected_tools = self.active_tools();
+        options.model = self.model().map(|model| PromptModel {
+            id: model.id.clone(),
+            name: model.name.clone(),
+            provider: model.provider.clone(),
+        });
+        for tool in self.all_tools() {
+            let ToolSpec { name, prompt_snippet, prompt_guidelines, .. } = tool.spec();
+            let words: Vec<_> = prompt_snippet.iter().flat_map(|snippet| snippet.split_whitespace()).collect();
+            if !words.is_empty() {
+                options.tool_snippets.insert(name.clone(), words.join(" "));
+            }
+            if !prompt_guidelines.is_empty() {
+                options.tool_guidelines.insert(name.clone(), prompt_guidelines.clone());
+            }
+        }
+        options
+    }
+
+    fn prompt_options(&self) -> PromptOptions {
+        let mut base = self.system_prompt_options();
+        let Some(run) = self.0.prompting.lock().of_run.clone() else { return base };
+        base.tool_snippets.extend(run.tool_snippets);
+        base.tool_guidelines.extend(run.tool_guidelines);
+        let PromptOptions { selected_tools, model, tool_snippets, tool_guidelines, .. } = base;
+        PromptOptions { selected_tools, model, tool_snippets, tool_guidelines, ..run }
+    }
+
+    /// Keeps what handlers `chose` when they were `offered` the options, for as long as the run lasts.
+    pub(super) fn begin_run_prompt(&self, offered: &PromptOptions, chosen: PromptOptions) {
+        if chosen.selected_tools != offered.selected_tools {
+            self.set_active_tools(&chosen.selected_tools);
+        }
+        self.0.tools.lock().stop_waiting();
+        self.0.prompting.lock().of_run = Some(chosen).filter(|chosen| chosen != offered);
+    }
+
+    pub(super) fn end_run_prompt(&self) {
+        self.0.prompting.lock().of_run = None;
+    }
+
+    pub(super) fn forced_prompt(&self) -> Option<String> {
+        self.0.prompting.lock().of_run.as_ref()?.force_system_prompt.clone()
+    }
+
+    /// The message that brings the transcript's prompt and tools up to date, if they are behind.
+    pub(super) fn system_update(&self) -> Result<Option<Arc<Message>>> {
+        self.log_active_tools()?;
+        let known = SystemMessage::current(self.session().context().messages.iter().map(Arc::as_ref));
+        let SystemMessage { sections, tools_added: declared, .. } = known.unwrap_or_default();
+        let sections: Sections = sections.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();
+        let active: Vec<_> = self.0.tools.lock().active().map(|found| declaration(found.tool.spec())).collect();
+        let gone = declared.iter().filter(|tool| !active.contains(tool));
+        let update = SystemMessage {
+            sections: diff_sections(&sections, &self.prompt_options().build_sections()?),
+            tools_removed: gone.map(|tool| ToolReference { name: tool.name.clone() }).collect(),
+            tools_added: active.into_iter().filter(|tool| !declared.contains(tool)).collect(),
+            ..SystemMessage::default()
+        };
+        let changed = update != SystemMessage::default();
+        Ok(changed.then(|| Arc::new(SystemMessage { timestamp: now_ms(), ..update }.into())))
+    }
+
+    /// Chooses the tools for a session that has just been opened.
+    pub(super) fn choose_tools(&self) {
+        let (existing, settings, choice) = (self.existing_tools(), self.settings(), &self.0.options.tools);
+        self.0.tools.lock().reset(existing, choice.first_tools(settings.default_tools.as_deref()), choice);
+        if choice.is_open() {
+            self.restore_tools();
+        }
+    }
+
+    /// Goes back to the tools that the current branch left active.
+    pub(super) fn restore_tools(&self) {
+        let messages = self.messages();
+        let history = messages.iter().filter_map(|message| match &**message {
+            Message::System(update) => Some(update),
+            _ => None,
+        });
+        let history: Vec<_> = history.collect();
+        if !history.is_empty() {
+            self.0.tools.lock().restore(&history, &self.0.options.tools);
+        }
+    }
+
+    /// After a reload: what was active stays so, and every extension's tools start afresh.
+    pub(super) fn choose_tools_again(&self, active: Vec<String>) {
+        let existing = self.existing_tools();
+        self.0.tools.lock().reset(existing, active, &self.0.options.tools);
+    }
+
+    /// Asks extensions for further skills and templates, in place of those that they named before.
+    pub(super) async fn discover_resources(&self, reason: &str) {
+        let parts = self.parts();
+        let found = parts.extensions.discover_resources(&parts.cwd, reason).await;
+        let extended = (!found.is_empty()).then(|| {
+            let mut resources = Resources::clone(&parts.resources);
+            resources.warnings.clear();
+            found.into_iter().for_each(|file| add_discovered(&mut resources, file));
+            resources.warnings.iter().for_each(|warning| parts.user.warn(Topic::General, warning.clone()));
+            Arc::new(resources)
+        });
+        self.0.prompting.lock().extended = extended;
+    }
+
+    fn existing_tools(&self) -> Vec<Registered> {
+        let parts = self.parts();
+        let built_in = parts.toolbox.tools().into_iter().map(|tool| Registered::new(tool, Zone::Tools));
+        let added = parts.extensions.tools().into_iter().filter_map(|tool| {
+            let (origin, _) = parts.extensions.tool_origin(&tool.spec().name)?;
+            Some(Registered::new(tool, origin.zone))
+        });
+        built_in.chain(added).collect()
+    }
+
+    /// The log has each set of tools before a model is offered it.
+    fn log_active_tools(&self) -> Result<()> {
+        let tools = self.active_tools();
+        if self.0.tools.lock().logged.as_ref() != Some(&tools) {
+            self.parts().audit.record(audit::Event::ToolsEnabled { tools: tools.clone() })?;
+            self.0.tools.lock().logged = Some(tools);
+        }
+        Ok(())
+    }
+}
+
+fn add_discovered(resources: &mut Resources, DiscoveredFile { kind, path, text, by }: DiscoveredFile) {
+    let (source, base_dir) = (format!("extension:{}", by.name()), by.path.parent().map(Into::into));
+    let source = SourceInfo { path: path.clone(), source, base_dir, ..SourceInfo::default() };
+    match kind {
+        ResourceKind::Skill => resources.add_skill(&path, &text, source),
+        ResourceKind::Prompt => resources.add_prompt(&path, &text, source),
+        ResourceKind::Theme => {
+            resources.warnings.push(format!("{} is skipped: Picket lacks custom themes", path.display()))
+        }
+    }
+}
+
+fn declaration(spec: &ToolSpec) -> picket_models::Tool {
+    picket_models::Tool::new(&spec.name, &spec.description, spec.parameters.clone())
+}

@@ -1,0 +1,238 @@
+//! The beginning and the end of a session: start, new, resume, fork, reload and shutdown.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use picket_models::Message;
+use picket_trust::user::Topic;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::activity::{Activity, Claim};
+use super::{Agent, AgentError, Parts, Result};
+use crate::events::Event;
+use crate::extensions::{Before, Hook};
+use crate::inference::Change;
+use crate::session::Session;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ForkPosition {
+    /// Up to a message of the user's, which is handed back to be edited.
+    #[default]
+    Before,
+    /// Up to the entry and with it.
+    At,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Switched {
+    /// The text of the message that a fork was made before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// Whether an extension stopped it.
+    pub cancelled: bool,
+}
+
+const CANCELLED: Switched = Switched { text: None, cancelled: true };
+
+/// Runs in a new session before its `session_start`.
+type Setup = Option<BoxFuture<'static, ()>>;
+
+impl Agent {
+    /// Opens the first session to the extensions.
+    pub async fn start(&self) -> Result<()> {
+        self.0.options.tools.check()?;
+        self.bind_parts();
+        self.adopt_session()?;
+        self.update(|now| now.started = true);
+        self.greet("startup", Value::Null).await;
+        Ok(())
+    }
+
+    /// Stops everything and tells the extensions. The agent takes no input afterwards.
+    pub async fn shutdown(&self) {
+        self.close();
+        self.wait_until(|now| now.is_idle() && !now.is_in_between() && now.shells == 0).await;
+        if self.update(|now| std::mem::take(&mut now.started)) {
+            self.extensions().emit(Hook::SessionShutdown, &json!({"reason": "quit"})).await;
+        }
+    }
+
+    pub async fn new_session(&self, parent: Option<String>, setup: Setup) -> Result<Switched> {
+        if self.is_vetoed(Hook::SessionBeforeSwitch, json!({"reason": "new"})).await {
+            return Ok(CANCELLED);
+        }
+        let next = self.session().successor(parent);
+        self.switch_to(Some(next), "new", setup).await.map(|()| Switched::default())
+    }
+
+    /// Resumes a stored session. One of another folder goes through that folder's trust decision and mounts.
+    pub async fn switch_session(&self, path: &Path) -> Result<Switched> {
+        let cwd = self.parts().cwd.clone();
+        let path = cwd.join(path);
+        let fields = json!({"reason": "resume", "targetSessionFile": path.to_string_lossy()});
+        if self.is_vetoed(Hook::SessionBeforeSwitch, fields).await {
+            return Ok(CANCELLED);
+        }
+        let (store, is_open) = {
+            let session = self.session();
+            (session.store().clone(), session.is_at(&path))
+        };
+        let next = (!is_open).then(|| store.open(&path, &cwd)).transpose()?;
+        if let Some(next) = next.as_ref().filter(|next| !next.cwd().is_dir()) {
+            return Err(AgentError::FolderGone(next.cwd().to_owned()));
+        }
+        self.switch_to(next, "resume", None).await.map(|()| Switched::default())
+    }
+
+    /// Goes on in a new session that holds the branch down to an entry.
+    pub async fn fork(&self, entry_id: &str, position: ForkPosition) -> Result<Switched> {
+        if self.is_vetoed(Hook::SessionBeforeFork, json!({"entryId": entry_id, "position": position})).await {
+            return Ok(CANCELLED);
+        }
+        let (next, text) = {
+            let session = self.session();
+            let entry = session.entry(entry_id).ok_or_else(|| AgentError::NoSuchEntry(entry_id.to_owned()))?;
+            match (position, entry.message().map(Arc::as_ref)) {
+                (ForkPosition::At, _) => (session.fork(Some(entry_id))?, None),
+                (ForkPosition::Before, Some(Message::User(user))) => {
+                    (session.fork(entry.parent_id())?, Some(user.content.text().into_owned()))
+                }
+                (ForkPosition::Before, _) => return Err(AgentError::NotAUserMessage(entry_id.to_owned())),
+            }
+        };
+        self.switch_to(Some(next), "fork", None).await.map(|()| Switched { text, cancelled: false })
+    }
+
+    /// Forks at the leaf.
+    pub async fn clone_session(&self) -> Result<Switched> {
+        let leaf = self.session().leaf_id().map(str::to_owned).ok_or(AgentError::EmptySession)?;
+        self.fork(&leaf, ForkPosition::At).await
+    }
+
+    /// Reads settings, resources and extensions afresh, and stays in the session.
+    pub async fn reload(&self) -> Result<()> {
+        let claim = self.claim_replacement()?;
+        let agent = self.clone();
+        uninterrupted(async move {
+            let first_tools = || agent.0.options.tools.first_tools(agent.settings().default_tools.as_deref());
+            let (active, defaults) = (agent.active_tools(), first_tools());
+            agent.extensions().emit(Hook::SessionShutdown, &json!({"reason": "reload"})).await;
+            let outcome = agent.take_parts(agent.0.host.reload().await).await;
+            let new_defaults = first_tools().into_iter().filter(|tool| !defaults.contains(tool));
+            agent.choose_tools_again(active.into_iter().chain(new_defaults).collect());
+            agent.refresh_model();
+            drop(claim);
+            agent.emit(Event::SessionReplaced);
+            agent.greet("reload", Value::Null).await;
+            outcome
+        })
+        .await
+    }
+
+    async fn is_vetoed(&self, hook: Hook, fields: Value) -> bool {
+        let verdict = self.extensions().session_before::<IgnoredAny>(hook, &fields, &CancellationToken::new()).await;
+        matches!(verdict, Before::Cancelled)
+    }
+
+    fn claim_replacement(&self) -> Result<Claim> {
+        self.claim(|now: &mut Activity| now.require_idle().map(|()| now.replacing = true), |now| now.replacing = false)
+    }
+
+    /// With no `next`, the open session is begun again.
+    async fn switch_to(&self, next: Option<Session>, reason: &'static str, setup: Setup) -> Result<()> {
+        self.abort_bash();
+        self.abort().await;
+        let claim = self.claim_replacement()?;
+        let agent = self.clone();
+        uninterrupted(async move {
+            agent.wait_until(|now| now.shells == 0).await;
+            let file_of = |session: &Session| json!(session.file().map(Path::to_string_lossy));
+            let previous = file_of(&agent.session());
+            let target = next.as_ref().map_or_else(|| previous.clone(), file_of);
+            agent.extensions().emit(Hook::SessionShutdown, &naming(reason, "targetSessionFile", target)).await;
+
+            let parts = agent.parts();
+            let mut outcome = Ok(());
+            let elsewhere = next.as_ref().map(|next| next.cwd().to_owned()).filter(|cwd| *cwd != parts.cwd);
+            if let Some(cwd) = &elsewhere {
+                outcome = agent.take_parts(agent.0.host.enter(cwd).await).await;
+            }
+            if let Some(next) = next.filter(|_| outcome.is_ok()) {
+                *agent.session() = next;
+                *agent.0.queues.lock() = super::queue::Queues::default();
+                parts.approvals.end_session();
+            }
+            if elsewhere.is_none() {
+                parts.extensions.restart().await;
+            }
+            outcome = outcome.and(agent.adopt_session());
+            if let Some(setup) = setup {
+                setup.await;
+            }
+            drop(claim);
+            agent.emit(Event::SessionReplaced);
+            agent.greet(reason, previous).await;
+            outcome
+        })
+        .await
+    }
+
+    /// When the host has no new parts, the old extensions, which were told that they are done, begin again.
+    async fn take_parts(&self, parts: Result<Parts, super::HostError>) -> Result<()> {
+        match parts {
+            Ok(parts) => {
+                *self.0.parts.write() = Arc::new(parts);
+                self.bind_parts();
+                Ok(())
+            }
+            Err(error) => {
+                self.extensions().restart().await;
+                Err(AgentError::Host(error))
+            }
+        }
+    }
+
+    fn bind_parts(&self) {
+        let (parts, weak) = (self.parts(), self.downgrade());
+        parts.extensions.bind(self);
+        parts.inference.watch(move |change| match (weak.upgrade(), change) {
+            (Some(agent), Change::Providers) => agent.refresh_model(),
+            (Some(agent), Change::Used { model, usage }) => {
+                agent.count_usage("extension", &model.provider, &model.id, usage)
+            }
+            (None, _) => {}
+        });
+    }
+
+    fn adopt_session(&self) -> Result<()> {
+        let parts = self.parts();
+        let (id, repairs) = {
+            let session = self.session();
+            (session.id().to_owned(), session.repairs().to_vec())
+        };
+        parts.audit.set_session(&id);
+        repairs.into_iter().for_each(|repair| parts.user.warn(Topic::General, repair));
+        self.choose_tools();
+        self.choose_model()
+    }
+
+    async fn greet(&self, reason: &str, previous_file: Value) {
+        self.extensions().emit(Hook::SessionStart, &naming(reason, "previousSessionFile", previous_file)).await;
+        self.discover_resources(if reason == "reload" { reason } else { "startup" }).await;
+    }
+}
+
+/// An event's reason, and the file that it names if there is one.
+fn naming(reason: &str, field: &str, file: Value) -> Value {
+    if file.is_null() { json!({"reason": reason}) } else { json!({"reason": reason, field: file}) }
+}
+
+/// Runs to its end even if the caller goes away, as one in a zone does when that zone is replaced.
+async fn uninterrupted(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+    tokio::spawn(work).await.unwrap_or(Err(AgentError::Closed))
+}

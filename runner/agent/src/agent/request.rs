@@ -1,0 +1,145 @@
+//! One request to the model, and its answer as it streams in.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use picket_models::{
+    AssistantMessage, Body, Completion, Content, Failure, Headers, Message, Model, Options, Outcome, Request,
+    RequestHooks, StopReason, StreamEvent, SystemMessage,
+};
+use serde_json::{Value, json};
+
+use super::run::{Run, Saved};
+use super::{Agent, Result};
+use crate::events::{Event, Update};
+use crate::extensions::{Extensions, Hook};
+
+const IMAGE_BLOCKED: &str = "[An image is left out here: the images.blockImages setting is on.]";
+
+impl Run {
+    pub(super) async fn request_answer(&mut self) -> Result<(Saved, Option<Failure>)> {
+        let agent = self.agent.clone();
+        let parts = agent.parts();
+        let model = agent.model().ok_or_else(|| parts.inference.no_model())?;
+        let options = Options { session_id: Some(agent.session().id().to_owned()), ..agent.request_options() };
+        let thinking_level = Some(options.thinking);
+        let hooks = Arc::new(ProviderHooks { extensions: parts.extensions.clone(), model: Arc::clone(&model) });
+        let messages = agent.as_sent(parts.extensions.context(agent.messages()).await);
+        let request = Request { model, messages, options, hooks: Some(hooks), cancel: self.cancel.clone() };
+
+        let mut completion = parts.inference.stream(request);
+        let mut started = false;
+        while let Some(event) = completion.next().await {
+            if !std::mem::replace(&mut started, true) {
+                let message = Arc::new(completion.message().clone().into());
+                agent.announce(Hook::MessageStart, Event::MessageStart { message }).await;
+            }
+            if event != StreamEvent::Start {
+                agent.pass_on(event, &mut completion).await;
+            }
+        }
+        let Outcome { message, failure } = completion.finish().await;
+        let stop_reason = message.stop_reason;
+        let message = Arc::new(AssistantMessage { thinking_level, ..message }.into());
+        let answer = if started { self.finish(message).await? } else { self.add(message).await? };
+
+        if stop_reason != StopReason::Error {
+            self.overflow_recovered &= stop_reason == StopReason::Length;
+            self.end_retries(None);
+        }
+        Ok((answer, failure))
+    }
+}
+
+impl Agent {
+    pub(super) fn request_options(&self) -> Options {
+        let settings = self.settings();
+        Options {
+            thinking: self.thinking_level(),
+            thinking_budgets: settings.thinking_budgets,
+            idle_timeout: Some(settings.http_idle_timeout_ms.duration().unwrap_or_default()),
+            ..Options::default()
+        }
+    }
+
+    async fn pass_on(&self, event: StreamEvent, completion: &mut Completion) {
+        let extensions = self.extensions();
+        let partial = completion.message();
+        if extensions.handles(Hook::MessageUpdate) {
+            let fields = json!({"message": Message::from(partial.clone()), "assistantMessageEvent": event});
+            extensions.emit(Hook::MessageUpdate, &fields).await;
+        }
+        let (id, tool_name) = match event {
+            StreamEvent::ToolcallStart { content_index } => match partial.content.get(content_index) {
+                Some(Content::ToolCall(call)) => (Some(call.id.clone()), Some(call.name.clone())),
+                _ => (None, None),
+            },
+            _ => (None, None),
+        };
+        let usage = partial.usage.clone();
+        self.emit(Event::MessageUpdate { usage, assistant_message_event: Update { event, id, tool_name } });
+    }
+
+    /// The transcript with the changes that are made for a request alone.
+    fn as_sent(&self, mut messages: Vec<Arc<Message>>) -> Vec<Arc<Message>> {
+        if let Some(forced) = self.forced_prompt() {
+            let current = SystemMessage::current(messages.iter().map(Arc::as_ref)).unwrap_or_default();
+            messages.retain(|message| !matches!(**message, Message::System(_)));
+            messages.insert(0, Arc::new(SystemMessage::new(forced, current.tools_added).into()));
+        }
+        if self.settings().images.block_images {
+            messages.iter_mut().for_each(block_images);
+        }
+        messages
+    }
+}
+
+fn block_images(message: &mut Arc<Message>) {
+    let is_image = |block: &Content| matches!(block, Content::Image(_));
+    let has_image = match &**message {
+        Message::User(user) => user.content.blocks().iter().any(is_image),
+        Message::Custom(custom) => custom.content.blocks().iter().any(is_image),
+        Message::ToolResult(result) => result.content.iter().any(is_image),
+        _ => false,
+    };
+    if !has_image {
+        return;
+    }
+    let blocks = match Arc::make_mut(message) {
+        Message::User(picket_models::UserMessage { content: Body::Blocks(blocks), .. })
+        | Message::Custom(picket_models::CustomMessage { content: Body::Blocks(blocks), .. })
+        | Message::ToolResult(picket_models::ToolResultMessage { content: blocks, .. }) => blocks,
+        _ => return,
+    };
+    blocks.iter_mut().filter(|block| is_image(block)).for_each(|block| *block = Content::text(IMAGE_BLOCKED));
+}
+
+struct ProviderHooks {
+    extensions: Extensions,
+    model: Arc<Model>,
+}
+
+#[async_trait]
+impl RequestHooks for ProviderHooks {
+    async fn headers(&self, headers: &mut Headers) {
+        self.extensions.provider_headers(headers).await;
+    }
+
+    async fn payload(&self, payload: Value) -> Value {
+        self.extensions.provider_payload(payload).await
+    }
+
+    async fn response(&self, status: u16, headers: &Headers) {
+        if self.extensions.handles(Hook::AfterProviderResponse) {
+            self.extensions.emit(Hook::AfterProviderResponse, &json!({"status": status, "headers": headers})).await;
+        }
+    }
+
+    async fn stream_event(&self, event: &Value) {
+        if self.extensions.handles(Hook::ProviderStreamEvent) {
+            let Model { provider, api, id, .. } = &*self.model;
+            let fields = json!({"data": event, "provider": provider, "api": api, "model": id});
+            self.extensions.emit(Hook::ProviderStreamEvent, &fields).await;
+        }
+    }
+}

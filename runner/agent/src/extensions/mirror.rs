@@ -1,0 +1,174 @@
+//! Keeps a zone's copy of the state that Pi's synchronous getters read. Only what has changed is sent.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use picket_image::link::Link;
+use picket_image::messages::extension::{MirrorDelta, ZoneCall};
+use picket_policy::Level;
+use serde::Serialize;
+use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::Extensions;
+use super::zone::Attached;
+use crate::agent::Agent;
+use crate::events::Event;
+use crate::session::Entry;
+
+/// About how many bytes of entries go in one message.
+const BATCH: usize = 4 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    /// The session and what changes within a turn. Cheap enough for every event.
+    Status,
+    /// Tools, commands, settings and the prompt as well.
+    Everything,
+}
+
+impl Depth {
+    /// What the zone must have seen by the time a call of its own is answered.
+    pub fn after(call: &ZoneCall) -> Option<Self> {
+        match call {
+            ZoneCall::Report { .. } | ZoneCall::Progress { .. } | ZoneCall::Show { .. } | ZoneCall::Broadcast(_) => {
+                None
+            }
+            ZoneCall::AppendEntry { .. } | ZoneCall::SeedEntry { .. } | ZoneCall::SetLabel { .. } => Some(Self::Status),
+            _ => Some(Self::Everything),
+        }
+    }
+}
+
+/// What the zone has.
+#[derive(Default)]
+pub(super) struct Mirror {
+    values: BTreeMap<&'static str, Arc<RawValue>>,
+    changed: BTreeMap<&'static str, Arc<RawValue>>,
+    session: String,
+    entries: usize,
+}
+
+impl Attached {
+    pub fn update_mirror(&self, mut depth: Depth) {
+        let (Some(extensions), Some(peer)) = (self.owner(), self.peer()) else { return };
+        if self.state.lock().staged.is_some() {
+            // Factories cannot read the rest, and each of their registrations would send it.
+            depth = Depth::Status;
+        }
+        let mut mirror = self.mirror.lock();
+        let mut delta = MirrorDelta::default();
+        mirror.set("otherZones", extensions.zones().len() > 1);
+        if let Some(agent) = extensions.agent() {
+            mirror.read_status(&agent);
+            if depth == Depth::Everything {
+                mirror.read_catalogue(&agent, &extensions);
+                mirror.set("flags", extensions.flag_values_for(self));
+            }
+            delta = mirror.read_session(&agent, &peer.link);
+        }
+        delta.values = std::mem::take(&mut mirror.changed);
+        if delta.clear_entries || !delta.values.is_empty() || !delta.new_entries.is_empty() {
+            peer.link.notify(delta);
+        }
+    }
+}
+
+impl Mirror {
+    fn set(&mut self, name: &'static str, value: impl Serialize) {
+        let Ok(value) = to_raw_value(&value) else { return };
+        if self.values.get(name).is_none_or(|known| known.get() != value.get()) {
+            let value = Arc::<RawValue>::from(value);
+            self.values.insert(name, value.clone());
+            self.changed.insert(name, value);
+        }
+    }
+
+    fn read_status(&mut self, agent: &Agent) {
+        self.set("model", agent.model());
+        self.set("thinkingLevel", agent.thinking_level());
+        self.set("run", agent.run_token().map(|run| json!({ "aborted": run.is_cancelled() })));
+        self.set("idle", agent.is_idle());
+        self.set("hasPendingMessages", agent.pending_message_count() > 0);
+        self.set("contextUsage", agent.context_usage());
+        self.set("activeTools", agent.active_tools());
+    }
+
+    fn read_catalogue(&mut self, agent: &Agent, extensions: &Extensions) {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct ToolInfo<'a> {
+            #[serde(flatten)]
+            spec: &'a crate::tools::ToolSpec,
+            source_info: serde_json::Value,
+        }
+        let (tools, sources) = (agent.all_tools(), extensions.tools_by_name());
+        let source = |name: &str| match sources.get(name) {
+            Some(tool) => json!(tool.source),
+            None => {
+                json!({ "path": format!("builtin:{name}"), "source": "builtin", "scope": "temporary", "origin": "top-level" })
+            }
+        };
+        let tools = tools.iter().map(|tool| ToolInfo { spec: tool.spec(), source_info: source(&tool.spec().name) });
+        self.set("tools", tools.collect::<Vec<_>>());
+        self.set("commands", agent.commands());
+        self.set("systemPrompt", agent.system_prompt());
+        self.set("promptOptions", agent.system_prompt_options());
+        let scoped = agent.scoped_models();
+        let scoped = scoped.iter().map(|choice| json!({ "model": choice.model, "thinkingLevel": choice.thinking }));
+        self.set("scopedModels", scoped.collect::<Vec<_>>());
+
+        let parts = agent.parts();
+        let mut settings = parts.settings.json();
+        // A proxy's address may hold a password.
+        settings.as_object_mut().map(|settings| settings.shift_remove("httpProxy"));
+        self.set("projectTrusted", parts.trust == Level::Trusted);
+        self.set("settings", settings);
+    }
+
+    /// Sends the new entries but for the last batch, which it returns.
+    fn read_session(&mut self, agent: &Agent, link: &Link) -> MirrorDelta {
+        let mut delta = MirrorDelta::default();
+        let session = agent.session();
+        if self.session != session.id() || self.entries > session.entries().len() {
+            (self.session, self.entries, delta.clear_entries) = (session.id().to_owned(), 0, true);
+        }
+        let new: Vec<Arc<Entry>> = session.entries()[self.entries..].to_vec();
+        self.entries += new.len();
+        let (file, dir) = (session.file().map(|file| file.to_string_lossy()), session.store().dir(session.cwd()));
+        let place = json!({ "header": session.header(), "file": file, "dir": dir.to_string_lossy(), "leaf": session.leaf_id() });
+        drop(session);
+        self.set("session", place);
+
+        let mut bytes = 0;
+        for entry in new.iter().filter_map(|entry| to_raw_value(entry).ok()) {
+            if bytes > BATCH {
+                link.notify(std::mem::take(&mut delta));
+                bytes = 0;
+            }
+            bytes += entry.get().len();
+            delta.new_entries.push(entry);
+        }
+        delta
+    }
+}
+
+impl Extensions {
+    /// Every job starts with a fresh mirror. This keeps it fresh for timers and components too.
+    pub(super) fn mirror_after(&self, event: &Event) {
+        let depth = match event {
+            Event::AgentStart
+            | Event::AgentSettled { .. }
+            | Event::TurnEnd { .. }
+            | Event::QueueUpdate(_)
+            | Event::EntryAppended { .. }
+            | Event::SessionInfoChanged { .. }
+            | Event::ThinkingLevelChanged { .. }
+            | Event::CompactionEnd { .. }
+            | Event::BashExecutionEnd { .. } => Depth::Status,
+            Event::ModelChanged | Event::SessionReplaced => Depth::Everything,
+            _ => return,
+        };
+        self.zones().iter().for_each(|zone| zone.update_mirror(depth));
+    }
+}

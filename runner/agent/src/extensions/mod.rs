@@ -1,0 +1,187 @@
+//! Pi's extension API, on the host's side of the boundary.
+//!
+//! Events go out through [`hooks`] and [`dispatch`]. Whatever a zone sends comes in through [`inbox`], must pass
+//! [`grants`], and is carried out by [`calls`].
+
+mod calls;
+mod commands;
+mod deadline;
+mod dispatch;
+mod events;
+mod grants;
+mod hooks;
+mod inbox;
+mod job;
+mod mirror;
+mod prompts;
+mod registry;
+mod sessions;
+mod tool;
+mod ui;
+mod zone;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use picket_image::ZoneHandle;
+use picket_policy::{Level, Zone};
+use picket_trust::audit::Audit;
+use picket_trust::user::User;
+use serde_json::Value;
+
+pub use commands::{Command, Flag, FlagError, FlagKind};
+pub use deadline::Pause;
+pub use events::{
+    Before, Blocked, Boundary, CallName, DiscoveredFile, Draft, Hook, Input, Operations, ResourceKind, RunSetup,
+    Trigger, TrustAnswer, UserBash,
+};
+pub use job::JobError;
+pub use registry::Summary;
+pub use ui::{Answer, Dialog, ExtensionError, ExtensionUi, Mode, NotifyLevel, Origin, Peer, Placement, UiUpdate};
+pub use zone::LoadError;
+
+use crate::agent::{Agent, Subscription, WeakAgent};
+use crate::inference::Inference;
+pub use crate::resources::ExtensionFile;
+use crate::tools::MutationQueue;
+use zone::Attached;
+
+/// What extensions need before there is an agent.
+pub struct Setup {
+    pub cwd: PathBuf,
+    pub workspace: PathBuf,
+    pub audit: Audit,
+    pub user: Arc<dyn User>,
+    pub ui: Arc<dyn ExtensionUi>,
+    pub inference: Inference,
+    /// The one that the built-in `edit` and `write` use.
+    pub queue: MutationQueue,
+}
+
+/// A zone, and the extensions to load in it.
+pub struct ZoneCode {
+    pub zone: Zone,
+    /// `Trusted` for the user's and the team's zones.
+    pub level: Level,
+    pub handle: Arc<dyn ZoneHandle>,
+    pub files: Vec<ExtensionFile>,
+}
+
+/// The extensions of every zone.
+#[derive(Clone)]
+pub struct Extensions(Arc<Shared>);
+
+struct Shared {
+    setup: Setup,
+    /// In the order in which handlers run: project, user, team.
+    zones: Mutex<BTreeMap<Zone, Arc<Attached>>>,
+    binding: Mutex<Option<Binding>>,
+    flag_values: Mutex<BTreeMap<String, Value>>,
+    flag_handlers_ran: AtomicBool,
+    /// How many dialogs and components wait for the user.
+    open_prompts: Mutex<prompts::OpenPrompts>,
+}
+
+struct Binding {
+    agent: WeakAgent,
+    _events: Subscription,
+}
+
+impl Extensions {
+    pub fn new(setup: Setup) -> Self {
+        Self(Arc::new(Shared {
+            setup,
+            zones: Mutex::default(),
+            binding: Mutex::default(),
+            flag_values: Mutex::default(),
+            flag_handlers_ran: AtomicBool::new(false),
+            open_prompts: Mutex::default(),
+        }))
+    }
+
+    /// Loads a zone's extensions from their files, in place of that zone's earlier ones. Zones may be attached side
+    /// by side. The result lists the extensions that failed; the others are in use. When the zone itself fails, its
+    /// earlier gates stay shut.
+    pub async fn attach(&self, code: ZoneCode) -> Result<Vec<LoadError>, JobError> {
+        let zone = Attached::new(self, code);
+        let earlier = self.0.zones.lock().insert(zone.zone, zone.clone());
+        if let Some(earlier) = earlier {
+            zone.take_over(&earlier);
+        }
+        zone.load_first().await
+    }
+
+    /// Removes a zone's extensions, tools and gates. Call it before stopping a zone on purpose.
+    pub fn detach(&self, zone: Zone, reason: &str) {
+        let removed = self.0.zones.lock().remove(&zone);
+        if let Some(removed) = removed {
+            removed.remove(reason);
+        }
+    }
+
+    /// Detaches a zone and stops its container: its project is no longer trusted.
+    pub fn revoke(&self, zone: Zone, reason: &str) {
+        let revoked = self.0.zones.lock().get(&zone).cloned();
+        self.detach(zone, reason);
+        if let Some(revoked) = revoked {
+            revoked.stop(reason);
+        }
+    }
+
+    /// Says that the run is over, so that the end of its zones is no news.
+    pub fn close(&self) {
+        self.zones().iter().for_each(|zone| zone.retire());
+    }
+
+    /// Gives extensions their agent. Until then, only their registrations and dialogs work.
+    pub fn bind(&self, agent: &Agent) {
+        let weak = self.downgrade();
+        let events = agent.subscribe(move |event| {
+            if let Some(extensions) = weak.upgrade() {
+                Self(extensions).mirror_after(event);
+            }
+        });
+        *self.0.binding.lock() = Some(Binding { agent: agent.downgrade(), _events: events });
+    }
+
+    /// Runs every factory afresh, for a new session. The earlier `pi` objects and contexts become stale.
+    pub async fn restart(&self) {
+        join_all(self.zones().iter().map(Attached::restart)).await;
+    }
+
+    /// Whether any zone subscribes to the event.
+    pub fn handles(&self, hook: Hook) -> bool {
+        self.0.zones.lock().values().any(|zone| zone.handles(hook))
+    }
+
+    /// The zones that are running.
+    pub fn peers(&self) -> Vec<Peer> {
+        self.zones().iter().filter_map(|zone| zone.peer()).collect()
+    }
+
+    /// What each extension has registered, and what it was refused.
+    pub fn summary(&self) -> Vec<Summary> {
+        self.zones().iter().flat_map(|zone| zone.summary()).collect()
+    }
+
+    /// Shows an error in the way that the mode shows those of extensions.
+    pub fn report(&self, error: ExtensionError) {
+        self.0.setup.ui.report(error);
+    }
+
+    fn zones(&self) -> Vec<Arc<Attached>> {
+        self.0.zones.lock().values().cloned().collect()
+    }
+
+    fn agent(&self) -> Option<Agent> {
+        self.0.binding.lock().as_ref()?.agent.upgrade()
+    }
+
+    fn downgrade(&self) -> Weak<Shared> {
+        Arc::downgrade(&self.0)
+    }
+}

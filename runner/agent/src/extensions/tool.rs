@@ -1,0 +1,105 @@
+//! A tool whose code runs in an extension zone.
+
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use indexmap::IndexMap;
+use picket_image::messages::extension::Job;
+use picket_policy::Level;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::calls::CallError;
+use super::job::Run;
+use super::zone::Attached;
+use super::{Extensions, JobError, Origin};
+use crate::resources::SourceInfo;
+use crate::tools::{Tool, ToolCall, ToolError, ToolResult, ToolSpec};
+
+pub(super) struct ZoneTool {
+    spec: ToolSpec,
+    prepares_arguments: bool,
+    extension: usize,
+    origin: Origin,
+    pub source: SourceInfo,
+    zone: Weak<Attached>,
+}
+
+impl ZoneTool {
+    pub fn new(
+        zone: &Arc<Attached>,
+        extension: usize,
+        definition: Value,
+        prepares_arguments: bool,
+    ) -> Result<Self, CallError> {
+        let spec: ToolSpec = serde_json::from_value(definition)?;
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:".contains(c);
+        if !(1..=128).contains(&spec.name.len()) || !spec.name.chars().all(is_plain) {
+            return Err(CallError::ToolName(spec.name));
+        }
+        let origin = zone.origin(extension)?.clone();
+        let source = zone.files.get(extension).ok_or(CallError::NoSuchExtension)?.source.clone();
+        Ok(Self { spec, prepares_arguments, extension, origin, source, zone: Arc::downgrade(zone) })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    async fn run<T: DeserializeOwned>(&self, run: Run) -> Result<T, ToolError> {
+        let ran = async { self.zone.upgrade().ok_or(JobError::Removed { zone: self.origin.zone })?.run(run).await };
+        ran.await.map_err(|error| ToolError::Extension(error.to_string()))
+    }
+}
+
+#[async_trait]
+impl Tool for ZoneTool {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn prepare_arguments(&self, arguments: Value) -> Result<Value, ToolError> {
+        if !self.prepares_arguments {
+            return Ok(arguments);
+        }
+        let job = Job::PrepareArguments { extension: self.extension, name: self.spec.name.clone(), arguments };
+        self.run(Run::new(job).timed()).await
+    }
+
+    async fn execute(&self, call: ToolCall) -> Result<ToolResult, ToolError> {
+        let ToolCall { id, arguments, cancel, on_update, .. } = call;
+        let job = Job::Tool { extension: self.extension, name: self.spec.name.clone(), call_id: id, arguments };
+        let progress = move |update| {
+            if let Ok(update) = serde_json::from_value(update) {
+                on_update(update);
+            }
+        };
+        self.run(Run::new(job).cancel_on(&cancel).with_progress(progress)).await
+    }
+}
+
+impl Extensions {
+    /// Every extension tool, one for each name.
+    pub fn tools(&self) -> Vec<Arc<dyn Tool>> {
+        self.tools_by_name().into_values().map(|tool| tool as Arc<dyn Tool>).collect()
+    }
+
+    pub fn tool_origin(&self, name: &str) -> Option<(Origin, SourceInfo)> {
+        let tool = self.tools_by_name().swap_remove(name)?;
+        Some((tool.origin.clone(), tool.source.clone()))
+    }
+
+    /// Within a zone the first registration of a name counts, as in Pi. Between zones the more trusted one's does.
+    pub(super) fn tools_by_name(&self) -> IndexMap<String, Arc<ZoneTool>> {
+        let mut tools = IndexMap::<String, Arc<ZoneTool>>::new();
+        for zone in self.zones() {
+            for tool in zone.state.lock().registry.tools() {
+                let known = tools.get(tool.name());
+                if known.is_none_or(|known| known.origin.zone != zone.zone && zone.level == Level::Trusted) {
+                    tools.insert(tool.name().to_owned(), tool.clone());
+                }
+            }
+        }
+        tools
+    }
+}

@@ -1,0 +1,170 @@
+//! Print mode and JSON mode: run the given prompts, write the answer or every event, and exit.
+
+use std::io::{self, IsTerminal, Read};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, bail, ensure};
+use async_trait::async_trait;
+use picket_agent::events::Event;
+use picket_agent::extensions::{Answer, Dialog, ExtensionError, ExtensionUi, Mode, Origin, UiUpdate};
+use picket_agent::{Agent, Prompt};
+use picket_models::{Content, StopReason};
+use picket_trust::files::decode;
+use picket_trust::user::{Notice, Question, User};
+use picket_tui::text::Clean;
+
+use super::stream::{Stream, say};
+
+const INPUT_LIMIT: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// The last answer's text.
+    Text,
+    /// The session's header, then every event.
+    Json,
+}
+
+/// What was piped in, when standard input is not a terminal and holds any text.
+pub fn piped_input() -> anyhow::Result<Option<String>> {
+    if io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    let mut bytes = Vec::new();
+    io::stdin().take(INPUT_LIMIT + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
+    ensure!(
+        bytes.len() as u64 <= INPUT_LIMIT,
+        "the piped input is over the limit of {} MiB. Save it in the project and name the file in the prompt",
+        INPUT_LIMIT >> 20
+    );
+    Ok(Some(decode(&bytes).trim().to_owned()).filter(|text| !text.is_empty()))
+}
+
+/// Nobody answers questions here. Notices go to standard error.
+pub struct Front {
+    format: Format,
+    stream: Arc<Stream>,
+    /// Whether a command threw or a run could not be saved.
+    failed: AtomicBool,
+}
+
+impl Front {
+    pub fn new(format: Format) -> Arc<Self> {
+        Arc::new(Self { format, stream: Arc::default(), failed: AtomicBool::new(false) })
+    }
+
+    /// Runs each prompt to its end, in order, and shuts the agent down.
+    pub async fn run(self: &Arc<Self>, agent: Agent, prompts: Vec<Prompt>) -> anyhow::Result<ExitCode> {
+        self.stream.stop_on_signals().context("cannot watch for signals")?;
+        if self.format == Format::Json {
+            let header = agent.session().header().clone();
+            self.stream.record(&header);
+        }
+        let front = Arc::clone(self);
+        let subscription = agent.subscribe(move |event| front.hear(event));
+        let outcome = tokio::select! {
+            outcome = self.converse(&agent, prompts) => outcome,
+            () = self.stream.stopped() => Ok(()),
+        };
+        drop(subscription);
+        agent.shutdown().await;
+        if let Some(code) = self.stream.exit_code() {
+            return Ok(code);
+        }
+        outcome.map(|()| if self.failed.load(Ordering::Relaxed) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+
+    async fn converse(&self, agent: &Agent, prompts: Vec<Prompt>) -> anyhow::Result<()> {
+        agent.start().await?;
+        let before = agent.messages().pop();
+        for prompt in prompts {
+            agent.wait_for_quiet().await;
+            agent.prompt(prompt).await?;
+            agent.wait_for_quiet().await;
+            if self.failed.load(Ordering::Relaxed) {
+                return Ok(());
+            }
+        }
+        agent.wait_for_quiet().await;
+
+        // An answer that the session already held is not this run's.
+        let answer = agent.last_answer().filter(|last| !before.is_some_and(|before| Arc::ptr_eq(last, &before)));
+        let Some(answer) = answer.as_ref().and_then(|answer| answer.as_assistant()) else { return Ok(()) };
+        if answer.failed() {
+            bail!("{}", answer.error_message.as_deref().unwrap_or("the request was aborted"));
+        }
+        if self.format == Format::Text {
+            answer.content.iter().filter_map(Content::as_text).for_each(|text| self.print(text));
+        }
+        ensure!(answer.stop_reason != StopReason::Length, "the answer is cut off: the model reached its output limit");
+        Ok(())
+    }
+
+    fn print(&self, text: &str) {
+        let line = if io::stdout().is_terminal() { format!("{}\n", Clean::styled(text)) } else { format!("{text}\n") };
+        self.stream.write(line.as_bytes());
+    }
+
+    fn hear(&self, event: &Event) {
+        match event {
+            Event::Failed { error } => {
+                self.failed.store(true, Ordering::Relaxed);
+                say(error);
+            }
+            _ if self.format == Format::Json && event.is_pi() => self.stream.record(event),
+            Event::AutoRetryStart(retry) => {
+                let seconds = retry.delay_ms as f64 / 1000.0;
+                say(&format!(
+                    "{}\nRetry {} of {} in {seconds} s.",
+                    retry.error_message, retry.attempt, retry.max_attempts
+                ));
+            }
+            Event::CompactionEnd { error_message: Some(error), .. } => say(error),
+            _ => {}
+        }
+    }
+}
+
+#[async_trait]
+impl User for Front {
+    fn is_present(&self) -> bool {
+        false
+    }
+
+    async fn choose(&self, _: Question) -> Option<usize> {
+        None
+    }
+
+    fn tell(&self, notice: Notice) {
+        say(&notice.text);
+    }
+}
+
+#[async_trait]
+impl ExtensionUi for Front {
+    fn mode(&self) -> Mode {
+        match self.format {
+            Format::Text => Mode::Print,
+            Format::Json => Mode::Json,
+        }
+    }
+
+    async fn ask(&self, _: &Origin, _: Dialog) -> Option<Answer> {
+        None
+    }
+
+    fn show(&self, origin: &Origin, update: UiUpdate) {
+        // Every line carries the extension's name, so that none can pass for the host's.
+        if let UiUpdate::Notify { message, .. } = update {
+            let name = Clean::line(&origin.name());
+            Clean::plain(&message).as_str().lines().for_each(|line| say(&format!("[{name}] {line}")));
+        }
+    }
+
+    fn report(&self, error: ExtensionError) {
+        self.failed.fetch_or(error.event == "command", Ordering::Relaxed);
+        say(&format!("Extension error ({}): {}", error.extension_path, error.error));
+    }
+}

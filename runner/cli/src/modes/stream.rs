@@ -1,0 +1,95 @@
+//! What the modes without a screen share: their standard output, and the ways in which they are told to stop.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// How long a run has to wind down once it is told to stop. Its containers are removed either way.
+pub const GRACE: Duration = Duration::from_secs(10);
+
+/// Standard output. A write waits for the reader, so a slow reader slows the run and nothing piles up in memory.
+#[derive(Default)]
+pub struct Stream {
+    stopped: CancellationToken,
+    exit_code: OnceLock<u8>,
+}
+
+impl Stream {
+    /// Writes one JSON record on one line.
+    pub fn record(&self, record: &impl Serialize) {
+        match serde_json::to_vec(record) {
+            Ok(mut line) => {
+                line.push(b'\n');
+                self.write(&line);
+            }
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    pub fn write(&self, bytes: &[u8]) {
+        let mut stdout = io::stdout().lock();
+        if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+            self.fail(&error);
+        }
+    }
+
+    /// Resolves once a signal has come or the output is gone.
+    pub async fn stopped(&self) {
+        self.stopped.cancelled().await;
+    }
+
+    /// The exit code of a mode that was stopped.
+    pub fn exit_code(&self) -> Option<ExitCode> {
+        self.exit_code.get().copied().map(ExitCode::from)
+    }
+
+    /// Turns SIGINT, SIGTERM and SIGHUP into a stop. A second signal, or the end of the grace, ends the process.
+    pub fn stop_on_signals(self: &Arc<Self>) -> io::Result<()> {
+        // A thread of its own, because every other one may be waiting for a reader that has stalled.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let inside = runtime.enter();
+        let mut hangup = signal(SignalKind::hangup())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        drop(inside);
+        let stream = Arc::clone(self);
+        let watch = async move {
+            let mut next = async || {
+                tokio::select! {
+                    _ = hangup.recv() => 129,
+                    _ = interrupt.recv() => 130,
+                    _ = terminate.recv() => 143,
+                }
+            };
+            let code = next().await;
+            stream.stop(code);
+            let _ = tokio::time::timeout(GRACE, next()).await;
+            std::process::exit(code.into())
+        };
+        std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(watch))?;
+        Ok(())
+    }
+
+    fn fail(&self, cause: &dyn std::error::Error) {
+        if self.stop(1) {
+            say(&format!("Cannot write to standard output: {cause}. The run is stopped; its session is kept."));
+        }
+    }
+
+    /// Whether this is the first reason to stop.
+    fn stop(&self, code: u8) -> bool {
+        let first = self.exit_code.set(code).is_ok();
+        self.stopped.cancel();
+        first
+    }
+}
+
+/// Writes a cleaned line to standard error, if that is still open.
+pub fn say(text: &str) {
+    let _ = writeln!(io::stderr().lock(), "{}", picket_tui::text::Clean::plain(text));
+}
