@@ -38,6 +38,8 @@ pub struct ProviderStatus {
     pub name: String,
     /// What a new key would be bound to.
     pub origin: Option<String>,
+    /// The environment variable that usually holds its key.
+    pub variable: Option<String>,
     /// Where the key in use comes from.
     pub source: Option<KeySource>,
     /// Whether an extension offers an account login.
@@ -75,6 +77,7 @@ impl Inference {
                 id: provider.id.clone(),
                 name: provider.name.clone(),
                 origin: state.origin(&provider.id),
+                variable: provider.variable.clone(),
                 source,
                 oauth: state.registration(&provider.id).is_some_and(|registration| registration.has_login),
                 problem: models.first().filter(|_| source.is_none()).map(|model| state.no_key(model).message),

@@ -154,6 +154,12 @@ impl Inference {
         chosen.or_else(usual).cloned()
     }
 
+    /// A provider's usual model, key or no key.
+    pub fn usual_model(&self, provider: &str) -> Result<Arc<Model>, ResolveError> {
+        let model = self.state().provider(provider).and_then(|provider| provider.default_model().cloned());
+        model.ok_or_else(|| ResolveError::NoProvider(provider.to_owned()))
+    }
+
     /// Why no model is available, for the user.
     pub fn no_model(&self) -> Failure {
         let state = self.state();

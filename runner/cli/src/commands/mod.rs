@@ -1,8 +1,10 @@
 //! The subcommands, one file each.
 
 mod audit;
+mod auth;
 mod completions;
 pub mod image;
+pub mod list_models;
 pub mod policy;
 mod profile;
 mod quarantine;
@@ -16,6 +18,8 @@ use picket_trust::paths::Paths;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Store, check and list providers' keys
+    Auth(auth::Args),
     /// Write, check and question the policy
     Policy(policy::Args),
     /// Keep the secrets that zones use through placeholders
@@ -43,6 +47,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, paths: &Paths) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Auth(args) => auth::run(args, paths).await,
             Self::Policy(args) => policy::run(args, paths).await,
             Self::Secret(args) => secret::run(args, paths).await,
             Self::Image(args) => image::run(args, paths).await,

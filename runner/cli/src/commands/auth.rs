@@ -1,0 +1,209 @@
+//! `pi auth`: providers' keys, in the OS keyring.
+
+use std::io::{self, BufRead, IsTerminal, Read};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use async_trait::async_trait;
+use picket_agent::inference::{Inference, LoginError, LoginUi, ProviderStatus, Setup};
+use picket_trust::files;
+use picket_trust::keyring::{Keyring, KeyringError};
+use picket_trust::paths::Paths;
+use secrecy::SecretString;
+use serde_json::json;
+
+use super::policy::InForce;
+use crate::output::{self, Format};
+
+/// More than any key, and little enough to refuse at once.
+const INPUT_LIMIT: u64 = 64 << 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Store a provider's key in the keyring. It is asked for, or read from standard input when that is piped
+    Login {
+        provider: String,
+        /// Store a key even if the provider's extension offers an account login
+        #[arg(long)]
+        api_key: bool,
+    },
+    /// Remove a provider's key and tokens from the keyring
+    Logout { provider: String },
+    /// Say whether a key is at hand: ready (exit code 0), not_ready (1) or invalid (2). Nothing is sent
+    Check(Check),
+    /// List the providers that have a key, and where it comes from. Keys are never shown
+    List {
+        /// List every provider
+        #[arg(long)]
+        all: bool,
+    },
+    /// Move the keys in Pi's auth.json to the keyring
+    Import,
+}
+
+#[derive(clap::Args)]
+struct Check {
+    /// The provider; without one, that of the default model
+    #[arg(value_name = "PROVIDER", conflicts_with = "provider")]
+    name: Option<String>,
+    /// The same as PROVIDER
+    #[arg(long)]
+    provider: Option<String>,
+    /// Check the key that this model would get
+    #[arg(long)]
+    model: Option<String>,
+}
+
+pub async fn run(Args { command, format }: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+    let InForce { policy, layers, .. } = InForce::here(paths)?;
+    let team_models = layers.profile.as_ref().map(|profile| profile.root().join("models.json"));
+    let inference = Inference::load(Setup { team_models, ..Setup::without_zones(paths, Arc::new(policy)) })?;
+    match command {
+        Command::Login { provider, api_key } => login(&inference, paths, &provider, api_key).await?,
+        Command::Logout { provider } => logout(&inference, &provider).await?,
+        Command::Check(args) => return check(&inference, args, format).await,
+        Command::List { all } => list(&inference, all, format)?,
+        Command::Import => import(&inference, format).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn status(inference: &Inference, provider: &str) -> Option<ProviderStatus> {
+    inference.providers().into_iter().find(|status| status.id == provider)
+}
+
+async fn login(inference: &Inference, paths: &Paths, provider: &str, api_key: bool) -> anyhow::Result<()> {
+    if let Err(error) = Keyring::new(paths).check().await {
+        return Err(without_keyring(error, status(inference, provider)));
+    }
+    let unknown = || LoginError::NoProvider(provider.to_owned());
+    let status = status(inference, provider).ok_or_else(unknown)?;
+    if status.oauth && !api_key {
+        inference.login_oauth(provider, Arc::new(Terminal)).await?;
+        output::line(format!(
+            "Logged in to {provider}. The tokens are in the keyring, for its extension's zone alone."
+        ));
+        return Ok(());
+    }
+    let origin = status.origin.ok_or_else(unknown)?;
+    output::note(format!("The key for {provider} will be sent only to {origin}."));
+    inference.login(provider, read_key()?).await?;
+    output::line(format!("Stored the key for {provider} in the keyring, bound to {origin}."));
+    Ok(())
+}
+
+fn without_keyring(error: KeyringError, provider: Option<ProviderStatus>) -> anyhow::Error {
+    let variable =
+        provider.and_then(|provider| provider.variable).map(|name| format!("set {name}, ")).unwrap_or_default();
+    anyhow::anyhow!(
+        "{error}.\nInstead, {variable}give `apiKey` in models.json as \"$VAR\" or \"!command\", or pass --api-key"
+    )
+}
+
+fn read_key() -> anyhow::Result<SecretString> {
+    if io::stdin().is_terminal() {
+        return Ok(rpassword::prompt_password("API key: ").context("cannot read the key")?.into());
+    }
+    let mut bytes = Vec::new();
+    io::stdin().take(INPUT_LIMIT).read_to_end(&mut bytes).context("cannot read standard input")?;
+    ensure!((bytes.len() as u64) < INPUT_LIMIT, LoginError::NotAKey);
+    Ok(files::decode(&bytes).into())
+}
+
+async fn logout(inference: &Inference, provider: &str) -> anyhow::Result<()> {
+    output::line(match inference.logout(provider).await? {
+        true => format!("Removed {provider} from the keyring."),
+        false => format!("The keyring has nothing for {provider}."),
+    });
+    if let Some(source) = status(inference, provider).and_then(|status| status.source) {
+        output::note(format!("It still has a key from {source}."));
+    }
+    Ok(())
+}
+
+async fn check(inference: &Inference, args: Check, format: Format) -> anyhow::Result<ExitCode> {
+    let provider = args.name.or(args.provider);
+    let model = match (&provider, &args.model) {
+        (_, Some(pattern)) => Some(inference.resolve(provider.as_deref(), pattern).map(|choice| choice.model)),
+        (Some(provider), None) => Some(inference.usual_model(provider)),
+        (None, None) => inference.default_model(None, None).map(Ok),
+    };
+    let (code, provider, source, reason) = match model {
+        None => (1, None, None, Some(inference.no_model().message)),
+        Some(Err(error)) => (2, provider, None, Some(error.to_string())),
+        Some(Ok(model)) => match inference.verify(&model).await {
+            Ok(source) => (0, Some(model.provider.clone()), Some(source), None),
+            Err(failure) => (1, Some(model.provider.clone()), None, Some(failure.message)),
+        },
+    };
+    let status = ["ready", "not_ready", "invalid"][usize::from(code)];
+    format.report(&json!({"status": status, "provider": provider, "source": source, "reason": reason}), || {
+        output::line(status);
+        reason.iter().for_each(output::note);
+    })?;
+    Ok(code.into())
+}
+
+fn list(inference: &Inference, all: bool, format: Format) -> anyhow::Result<()> {
+    let mut providers = inference.providers();
+    providers.retain(|provider| all || provider.source.is_some() || provider.problem.is_some());
+    format.report(&providers, || {
+        if providers.is_empty() {
+            return output::line(
+                "No keys. `pi auth login PROVIDER` stores one, and `pi auth list --all` names the providers.",
+            );
+        }
+        let cells = |provider: &ProviderStatus| {
+            let source = provider.source.map_or_else(|| "none".to_owned(), |source| source.to_string());
+            let [origin, variable] = [&provider.origin, &provider.variable].map(|it| it.clone().unwrap_or_default());
+            [provider.id.clone(), source, origin, variable]
+        };
+        output::table(&["PROVIDER", "KEY FROM", "ORIGIN", "VARIABLE"], providers.iter().map(cells));
+        providers.iter().filter_map(|provider| provider.problem.as_ref()).for_each(output::note);
+    })
+}
+
+async fn import(inference: &Inference, format: Format) -> anyhow::Result<()> {
+    let report = inference.import().await?;
+    format.report(&report, || {
+        if report.is_empty() {
+            output::line("Pi's auth.json has nothing to move.");
+        }
+        for entry in &report {
+            let outcome = if entry.moved { "moved to the keyring," } else { "left in auth.json:" };
+            output::line(format!("{}: {outcome} {}", entry.provider, entry.detail));
+        }
+    })
+}
+
+/// An extension's login, on standard error and standard input.
+struct Terminal;
+
+#[async_trait]
+impl LoginUi for Terminal {
+    fn tell(&self, text: String) {
+        output::note(text);
+    }
+
+    async fn ask(&self, text: String, choices: Vec<String>) -> Option<String> {
+        output::note(text);
+        for (index, choice) in choices.iter().enumerate() {
+            output::note(format!("  {}. {choice}", index + 1));
+        }
+        // On a thread of its own, because the runtime would wait at exit for a line that never comes.
+        let (typed, line) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || typed.send(io::stdin().lock().take(INPUT_LIMIT).lines().next()));
+        let line = line.await.ok()??.ok()?.trim().to_owned();
+        let numbered = line.parse::<usize>().ok().and_then(|number| choices.get(number.checked_sub(1)?));
+        Some(numbered.cloned().unwrap_or(line))
+    }
+}

@@ -1,0 +1,41 @@
+//! `pi --list-models`.
+
+use picket_agent::inference::Inference;
+use picket_models::Model;
+
+use crate::output::{self, Format};
+
+/// Prints the available models whose provider, id or name holds every word of `search`.
+pub fn print(inference: &Inference, search: &str, json: bool) -> anyhow::Result<()> {
+    let mut models = inference.available();
+    let none_at_all = models.is_empty();
+    let words = search.to_lowercase();
+    models.retain(|model| {
+        let text = format!("{} {}", model.reference(), model.name).to_lowercase();
+        words.split_whitespace().all(|word| text.contains(word))
+    });
+    models.sort_by(|a, b| (&a.provider, a.rank(), &a.id).cmp(&(&b.provider, b.rank(), &b.id)));
+    Format { json }.report(&models, || match models.as_slice() {
+        [] if none_at_all => output::line(inference.no_model().message),
+        [] => output::line(format!("No model with a key matches `{search}`.")),
+        models => {
+            let header = ["provider", "model", "context", "max-out", "thinking", "images"];
+            output::table(&header, models.iter().map(|model| row(model)));
+        }
+    })
+}
+
+fn row(model: &Model) -> [String; 6] {
+    let yes = |is: bool| if is { "yes" } else { "no" }.to_owned();
+    let (context, output) = (tokens(model.context_window), tokens(model.max_tokens));
+    [model.provider.clone(), model.id.clone(), context, output, yes(model.reasoning), yes(model.sees_images())]
+}
+
+fn tokens(count: u64) -> String {
+    let scaled = |unit: f64| (count as f64 / unit * 10.0).round() / 10.0;
+    match count {
+        0..1_000 => count.to_string(),
+        1_000..1_000_000 => format!("{}K", scaled(1e3)),
+        _ => format!("{}M", scaled(1e6)),
+    }
+}

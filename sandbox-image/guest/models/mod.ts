@@ -1,0 +1,43 @@
+// Models for extensions: the providers that they register, and the calls that they make through the host.
+
+import { need, unsupported } from "../extensions/host.ts";
+import { whenLoaded } from "../extensions/libraries.ts";
+import type { Foreign, ModelsPlugin } from "../extensions/plugins.ts";
+import type { Handlers } from "../link.ts";
+import type { Requests } from "../messages/models.ts";
+import { authorize } from "./auth.ts";
+import { setCatalogue } from "./catalogue.ts";
+import { routePlaceholders } from "./fetch.ts";
+import { receive } from "./host.ts";
+import { login } from "./login.ts";
+import * as providers from "./providers.ts";
+import { createRegistry, shareModels } from "./registry.ts";
+import { runStream } from "./stream.ts";
+
+export const handlers: Handlers<Requests> = {
+  "models.catalogue": setCatalogue,
+  "models.authorize": authorize,
+  "models.stream": runStream,
+  "models.login": login,
+  "models.output": receive,
+};
+
+export const models: ModelsPlugin = {
+  api: (extension) => ({
+    registerProvider(provider: Foreign, config?: Foreign) {
+      need("models", extension, "registerProvider");
+      if (config?.images || config?.classifiers) unsupported(extension, "image and classifier models");
+      providers.register(extension, provider, config);
+    },
+    unregisterProvider(id: string) {
+      need("models", extension, "unregisterProvider");
+      providers.unregister(extension, id);
+    },
+  }),
+  registry: (extension) => createRegistry(extension, models.api(extension)),
+  loaded: providers.loaded,
+  reset: providers.reset,
+};
+
+routePlaceholders();
+whenLoaded("pi-coding-agent", shareModels);

@@ -1,0 +1,113 @@
+// `ctx.modelRegistry`, and the same models for the sessions that an extension makes with Pi's SDK.
+
+import { describe, has, need, unsupported } from "../extensions/host.ts";
+import type { Extension, Foreign } from "../extensions/plugins.ts";
+import { authorize } from "./auth.ts";
+import { allListed, availableOf, hostHasKey, listed, modelsOf } from "./catalogue.ts";
+import { complete, stream } from "./complete.ts";
+import { placeholder } from "./fetch.ts";
+import { ask } from "./host.ts";
+import { refresh, registered } from "./providers.ts";
+
+/** Stream options that stay in the zone, since the host makes the request. */
+const LOCAL_OPTIONS = ["onPayload", "onResponse", "onProviderStreamEvent", "fetch", "toolChoice", "samplingParams"];
+
+/** Pi's names for the host's key sources. */
+const SOURCES: Record<string, string> = {
+  flag: "runtime",
+  models_json: "models_json_key",
+  extension: "fallback",
+  environment: "environment",
+};
+
+async function requestAuth(provider: string, model = ""): Promise<Foreign> {
+  if (!listed(provider)?.source) throw new Error(`No API key for ${provider}. Run \`pi auth login ${provider}\``);
+  if (hostHasKey(provider) || !registered.has(provider)) return { apiKey: placeholder(provider) };
+  return await authorize({ provider, model, needsKey: true }, new AbortController().signal);
+}
+
+export function createRegistry(extension: Extension, registrars: object): Foreign {
+  const calling = (name: string, run: typeof stream) => (model: Foreign, context: Foreign, options?: Foreign) => {
+    need("models", extension, `modelRegistry.${name}`);
+    for (const option of LOCAL_OPTIONS) if (options?.[option]) unsupported(extension, `${option} in modelRegistry.${name}`);
+    return run(model, context, options);
+  };
+  const auth = (provider: string, model?: string) => {
+    need("models", extension, "modelRegistry.getApiKeyAndHeaders");
+    return requestAuth(provider, model);
+  };
+  const lacking = (feature: string) => () => {
+    unsupported(extension, feature);
+    return Promise.reject(new Error(`Picket has no ${feature}`));
+  };
+  const getAll = () => allListed().flatMap(modelsOf);
+  const getAvailable = () => allListed().flatMap(availableOf);
+  const find = (provider: string, id: string) => modelsOf(listed(provider)).find((model) => model.id === id);
+  const findOfType = (type: string, provider: string, id: string) => type === "chat" ? find(provider, id) : undefined;
+  const ofType = (models: () => Foreign[], type: string, provider?: string) =>
+    type === "chat" ? models().filter((model) => !provider || model.provider === provider) : [];
+  return {
+    ...registrars,
+    getAll,
+    getAvailable,
+    find,
+    findOfType,
+    getModelOfType: findOfType,
+    getModelsOfType: (type: string, provider?: string) => ofType(getAll, type, provider),
+    getAvailableOfType: (type: string, provider?: string) => Promise.resolve(ofType(getAvailable, type, provider)),
+    getError: () => undefined,
+    async refresh() {
+      if (has("models")) await Promise.all([ask({ type: "refresh" }), ...[...registered.keys()].map(refresh)]);
+      return { aborted: false, errors: new Map() };
+    },
+
+    hasConfiguredAuth: (model: Foreign) => !!listed(model.provider)?.source,
+    isUsingOAuth: (model: Foreign) => listed(model.provider)?.source === "login",
+    getProviderAuthStatus(provider: string) {
+      const source = listed(provider)?.source;
+      return source ? { configured: true, source: SOURCES[source] ?? "stored" } : { configured: false };
+    },
+    async getApiKeyAndHeaders(model: Foreign) {
+      try {
+        return { ok: true, ...await auth(model.provider, model.id) };
+      } catch (error) {
+        return { ok: false, error: describe(error) };
+      }
+    },
+    getProviderAuth: async (provider: string) => listed(provider)?.source ? { auth: await auth(provider) } : undefined,
+    getApiKeyForProvider: async (provider: string) => listed(provider)?.source ? (await auth(provider)).apiKey : undefined,
+
+    getProviderDisplayName: (provider: string) => listed(provider)?.name ?? provider,
+    getProvider(id: string) {
+      const [provider, run] = [listed(id), calling("stream", stream)];
+      return provider && { id, name: provider.name, auth: {}, getModels: () => modelsOf(listed(id)), stream: run, streamSimple: run };
+    },
+    getRegisteredProviderIds: () => [...registered.keys()],
+    getRegisteredProviderConfig: (id: string) => registered.get(id)?.config,
+    getRegisteredNativeProvider: (id: string) => registered.get(id)?.native,
+
+    stream: calling("stream", stream),
+    streamSimple: calling("streamSimple", stream),
+    complete: calling("complete", complete),
+    classify: lacking("classifier models"),
+    generateImages: lacking("image models"),
+    registerVirtualModel: () => unsupported(extension, "virtual models"),
+    unregisterVirtualModel: () => unsupported(extension, "virtual models"),
+  };
+}
+
+/** Gives each `ModelRuntime` of Pi's SDK, and so each `createAgentSession`, the host's available models. */
+export function shareModels({ ModelRuntime }: Foreign): void {
+  const create = ModelRuntime.create.bind(ModelRuntime);
+  ModelRuntime.create = async (options: Foreign) => {
+    const runtime = await create(options);
+    for (const provider of has("models") ? allListed() : []) {
+      // Pi wants an address even for a model that it does not call itself.
+      const models = availableOf(provider).map((model) => ({ ...model, baseUrl: model.baseUrl || "http://host.invalid" }));
+      if (models.length === 0) continue;
+      const { api, baseUrl } = models[0];
+      runtime.registerProvider(provider.id, { api, baseUrl, models, apiKey: placeholder(provider.id), streamSimple: stream });
+    }
+    return runtime;
+  };
+}
