@@ -8,6 +8,7 @@ mod agent;
 mod audit;
 mod command_line;
 mod guest_types;
+mod models;
 mod profiles;
 mod sandbox;
 mod trust;

@@ -9,18 +9,38 @@ import { askInPieces, callOptions } from "./host.ts";
 function pending({ api, provider, id }: Foreign): Foreign {
   const zero = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
   const usage = { ...zero, totalTokens: 0, cost: { ...zero, total: 0 } };
-  return { role: "assistant", content: [], api, provider, model: id, usage, stopReason: "pending", timestamp: Date.now() };
+  return {
+    role: "assistant",
+    content: [],
+    api,
+    provider,
+    model: id,
+    usage,
+    stopReason: "pending",
+    timestamp: Date.now(),
+  };
 }
 
 /** As in Pi, a failure is a message too. */
 export async function complete(model: Foreign, context: Foreign, options: Foreign = {}, onPiece = (_: Piece) => {}) {
   const { systemPrompt, tools, messages } = context;
-  const system = systemPrompt || tools?.length ? [{ role: "system", content: systemPrompt ?? "", toolsAdded: tools }] : [];
-  const call = { provider: model.provider, model: model.id, messages: [...system, ...messages], options: callOptions(options) };
+  const system = systemPrompt || tools?.length
+    ? [{ role: "system", content: systemPrompt ?? "", toolsAdded: tools }]
+    : [];
+  const call = {
+    provider: model.provider,
+    model: model.id,
+    messages: [...system, ...messages],
+    options: callOptions(options),
+  };
   try {
     return await askInPieces((id) => ({ type: "complete", id, ...call }), onPiece, options.signal);
   } catch (error) {
-    return { ...pending(model), stopReason: options.signal?.aborted ? "aborted" : "error", errorMessage: describe(error) };
+    return {
+      ...pending(model),
+      stopReason: options.signal?.aborted ? "aborted" : "error",
+      errorMessage: describe(error),
+    };
   }
 }
 

@@ -55,8 +55,9 @@ async function relay(request: Request, [, name, job]: string[]): Promise<Respons
     cancel: () => reader.abort(),
     start(stream) {
       const ended = askInPieces((id) => ({ type: "relay", id, request: relayed }), (piece) => {
-        if (piece.type === "head") response.resolve(new Response(WITHOUT_BODY.includes(piece.status) ? null : body, piece));
-        else if (piece.type === "text" && !signal.aborted) stream.enqueue(new TextEncoder().encode(piece.text));
+        if (piece.type === "head") {
+          response.resolve(new Response(WITHOUT_BODY.includes(piece.status) ? null : body, piece));
+        } else if (piece.type === "text" && !signal.aborted) stream.enqueue(new TextEncoder().encode(piece.text));
       }, signal);
       ended.then(() => signal.throwIfAborted()).then(() => stream.close(), (error) => {
         stream.error(error);

@@ -77,7 +77,8 @@ export function fromNative(native: Foreign): Provider {
       const models = native.filterModels?.(native.getModels(), tokens) ?? native.getModels();
       return { name: native.name, baseUrl: native.baseUrl, models: withoutHeaders(models) };
     },
-    hasKey: async () => !!await (apiKey?.check ?? apiKey?.resolve)?.call(apiKey, { ctx, signal: new AbortController().signal }),
+    hasKey: async () =>
+      !!await (apiKey?.check ?? apiKey?.resolve)?.call(apiKey, { ctx, signal: new AbortController().signal }),
     key: async (signal) => (await apiKey?.resolve({ ctx, signal }))?.auth ?? {},
     headers: () => Promise.resolve({ ...native.headers }),
     ownApis: () => [...new Set<string>(native.getModels().map((model: Foreign) => model.api))],
@@ -94,7 +95,8 @@ function callbacks({ prompt, notify, signal }: Interaction): Foreign {
     onDeviceCode: (info: Foreign) => notify({ ...info, type: "device_code" }),
     onProgress: (message: string) => notify({ type: "progress", message }),
     onPrompt: (question: Foreign) => prompt({ ...question, type: "text" }),
-    onManualCodeInput: () => prompt({ type: "manual_code", message: "Paste the code, or the address that the browser ended on:" }),
+    onManualCodeInput: () =>
+      prompt({ type: "manual_code", message: "Paste the code, or the address that the browser ended on:" }),
     onSelect: (question: Foreign) => prompt({ ...question, type: "select" }).catch(() => undefined),
   };
 }

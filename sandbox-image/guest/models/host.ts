@@ -39,5 +39,12 @@ export function callOptions(options: Foreign): CallOptions {
   const { maxTokens, temperature, cacheRetention, sessionId, thinkingBudgets } = options;
   const switchedOn = options.thinkingEnabled || options.thinking?.enabled ? "medium" : undefined;
   const level = options.reasoning ?? options.reasoningEffort ?? options.effort ?? switchedOn;
-  return { reasoning: level === "none" ? "off" : level, maxTokens, temperature, cacheRetention, sessionId, thinkingBudgets };
+  return {
+    reasoning: level === "none" ? "off" : level,
+    maxTokens,
+    temperature,
+    cacheRetention,
+    sessionId,
+    thinkingBudgets,
+  };
 }

@@ -89,7 +89,13 @@ async function announce(id: string, tokens?: Foreign): Promise<void> {
   if (config.models) {
     const models = config.models.map((model: Foreign) => ({ ...MODEL_DEFAULTS, name: model.id, ...model }));
     const source = listed(id)?.source ?? (hasKey ? "extension" : null);
-    foresee(id, { id, name: config.name ?? id, source, models, available: source ? models.map(({ id }: Foreign) => id) : [] });
+    foresee(id, {
+      id,
+      name: config.name ?? id,
+      source,
+      models,
+      available: source ? models.map(({ id }: Foreign) => id) : [],
+    });
   }
   const registration = { config, ownApis: provider.ownApis(), hasKey, hasLogin: !!provider.oauth };
   await ask({ type: "register", provider: id, registration });

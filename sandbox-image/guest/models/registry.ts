@@ -29,7 +29,9 @@ async function requestAuth(provider: string, model = ""): Promise<Foreign> {
 export function createRegistry(extension: Extension, registrars: object): Foreign {
   const calling = (name: string, run: typeof stream) => (model: Foreign, context: Foreign, options?: Foreign) => {
     need("models", extension, `modelRegistry.${name}`);
-    for (const option of LOCAL_OPTIONS) if (options?.[option]) unsupported(extension, `${option} in modelRegistry.${name}`);
+    for (const option of LOCAL_OPTIONS) {
+      if (options?.[option]) unsupported(extension, `${option} in modelRegistry.${name}`);
+    }
     return run(model, context, options);
   };
   const auth = (provider: string, model?: string) => {
@@ -75,12 +77,14 @@ export function createRegistry(extension: Extension, registrars: object): Foreig
       }
     },
     getProviderAuth: async (provider: string) => listed(provider)?.source ? { auth: await auth(provider) } : undefined,
-    getApiKeyForProvider: async (provider: string) => listed(provider)?.source ? (await auth(provider)).apiKey : undefined,
+    getApiKeyForProvider: async (provider: string) =>
+      listed(provider)?.source ? (await auth(provider)).apiKey : undefined,
 
     getProviderDisplayName: (provider: string) => listed(provider)?.name ?? provider,
     getProvider(id: string) {
       const [provider, run] = [listed(id), calling("stream", stream)];
-      return provider && { id, name: provider.name, auth: {}, getModels: () => modelsOf(listed(id)), stream: run, streamSimple: run };
+      return provider &&
+        { id, name: provider.name, auth: {}, getModels: () => modelsOf(listed(id)), stream: run, streamSimple: run };
     },
     getRegisteredProviderIds: () => [...registered.keys()],
     getRegisteredProviderConfig: (id: string) => registered.get(id)?.config,
@@ -103,10 +107,19 @@ export function shareModels({ ModelRuntime }: Foreign): void {
     const runtime = await create(options);
     for (const provider of has("models") ? allListed() : []) {
       // Pi wants an address even for a model that it does not call itself.
-      const models = availableOf(provider).map((model) => ({ ...model, baseUrl: model.baseUrl || "http://host.invalid" }));
+      const models = availableOf(provider).map((model) => ({
+        ...model,
+        baseUrl: model.baseUrl || "http://host.invalid",
+      }));
       if (models.length === 0) continue;
       const { api, baseUrl } = models[0];
-      runtime.registerProvider(provider.id, { api, baseUrl, models, apiKey: placeholder(provider.id), streamSimple: stream });
+      runtime.registerProvider(provider.id, {
+        api,
+        baseUrl,
+        models,
+        apiKey: placeholder(provider.id),
+        streamSimple: stream,
+      });
     }
     return runtime;
   };

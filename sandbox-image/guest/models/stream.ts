@@ -25,7 +25,11 @@ export async function runStream(request: StreamJob, signal: AbortSignal): Promis
     onProviderStreamEvent: (event: Foreign) => report(job, { type: "event", event: event ?? null }),
   };
   const streamer = provider?.ownApis().includes(model.api) ? provider : library("pi-ai");
-  const events = await streamer.streamSimple?.({ ...model, baseUrl: auth.baseUrl ?? model.baseUrl }, { messages }, options);
+  const events = await streamer.streamSimple?.(
+    { ...model, baseUrl: auth.baseUrl ?? model.baseUrl },
+    { messages },
+    options,
+  );
 
   let opened = 0;
   const step = (step: Foreign) => report(job, { type: "step", step });
@@ -35,9 +39,13 @@ export async function runStream(request: StreamJob, signal: AbortSignal): Promis
     while (opened <= index) await step({ step: "open", block: emptied(event.partial.content[opened++]) });
     if (event.type === "start") await step({ step: "start" });
     else if (event.type.endsWith("_delta")) await step({ step: "delta", index, delta: event.delta });
-    else if (event.type.endsWith("_end")) await step({ step: "close", index, block: event.toolCall ?? event.partial.content[index] });
-    else if (event.type === "done") return await step({ step: "finish", message: { ...event.message, stopReason: event.reason } });
-    else if (event.type === "error") return await step({ step: "finish", message: { ...event.error, stopReason: event.reason ?? "error" } });
+    else if (event.type.endsWith("_end")) {
+      await step({ step: "close", index, block: event.toolCall ?? event.partial.content[index] });
+    } else if (event.type === "done") {
+      return await step({ step: "finish", message: { ...event.message, stopReason: event.reason } });
+    } else if (event.type === "error") {
+      return await step({ step: "finish", message: { ...event.error, stopReason: event.reason ?? "error" } });
+    }
   }
 }
 

@@ -181,8 +181,9 @@ impl Inference {
     }
 
     /// The host's own key and headers for `model`. There is no key in them when the extension has it.
-    pub(super) async fn credentials(&self, state: &State, model: &Model) -> Result<Credentials, Failure> {
-        let mut credentials = Credentials { key: self.key(state, model).await?, ..Credentials::default() };
+    pub(super) async fn credentials(&self, state: &State, model: &Model) -> Result<(KeySource, Credentials), Failure> {
+        let (source, key) = self.key(state, model).await?;
+        let mut credentials = Credentials { key, ..Credentials::default() };
         if let Some(config) = state.configured(model).and_then(|provider| provider.config.as_ref()) {
             credentials.bearer = config.auth_header == Some(true);
             for (name, text) in config.headers_for(&model.id) {
@@ -190,19 +191,19 @@ impl Inference {
                 credentials.headers.push((name, value));
             }
         }
-        Ok(credentials)
+        Ok((source, credentials))
     }
 
-    async fn key(&self, state: &State, model: &Model) -> Result<Option<SecretString>, Failure> {
+    async fn key(&self, state: &State, model: &Model) -> Result<(KeySource, Option<SecretString>), Failure> {
         let mut trouble = None;
         for source in state.key_sources(model) {
             if source.is_in_zone() {
-                return Ok(None);
+                return Ok((source, None));
             }
             match self.fetch(state, source, &model.provider).await {
                 // The index only says what the keyring should hold. The origin stored with the key is the one that counts.
                 Ok(Some(key)) if source != KeySource::Keyring || key.origin == model.origin() => {
-                    return Ok(Some(key.value.expose_secret().trim().into()));
+                    return Ok((source, Some(key.value.expose_secret().trim().into())));
                 }
                 Ok(_) => {}
                 // Over SSH, say, the desktop's keyring is out of reach, and the next source serves.

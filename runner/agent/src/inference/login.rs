@@ -88,9 +88,7 @@ impl Inference {
 
     /// Gets the key for `model` as a request would, and says where it came from. Nothing is sent.
     pub async fn verify(&self, model: &Model) -> Result<KeySource, Failure> {
-        let state = self.state();
-        self.credentials(&state, model).await?;
-        state.key_source(model).ok_or_else(|| state.no_key(model))
+        Ok(self.credentials(&self.state(), model).await?.0)
     }
 
     /// Puts a key in the keyring, bound to the provider's origin.

@@ -191,7 +191,7 @@ impl Inference {
         let (inference, provider) = (self.clone(), model.provider.clone());
         let endpoint = Endpoint {
             transport: self.0.direct.clone(),
-            credentials: self.credentials(state, model).await?,
+            credentials: self.credentials(state, model).await?.1,
             check: Arc::new(move |id| inference.allow(&provider, id)),
         };
         match state.registration(&model.provider) {

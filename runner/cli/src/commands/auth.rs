@@ -13,8 +13,8 @@ use picket_trust::paths::Paths;
 use secrecy::SecretString;
 use serde_json::json;
 
-use super::policy::InForce;
 use crate::output::{self, Format};
+use crate::wiring::policy::Layers;
 
 /// More than any key, and little enough to refuse at once.
 const INPUT_LIMIT: u64 = 64 << 10;
@@ -64,7 +64,9 @@ struct Check {
 }
 
 pub async fn run(Args { command, format }: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let InForce { policy, layers, .. } = InForce::here(paths)?;
+    let layers = Layers::read(paths)?;
+    // Keys belong to no project, so this works in any folder.
+    let policy = layers.merge(paths, &paths.home);
     let team_models = layers.profile.as_ref().map(|profile| profile.root().join("models.json"));
     let inference = Inference::load(Setup { team_models, ..Setup::without_zones(paths, Arc::new(policy)) })?;
     match command {
