@@ -10,6 +10,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -26,7 +27,7 @@ type Authority = CertifiedIssuer<'static, KeyPair>;
 #[derive(Default)]
 pub(super) struct Tls {
     roots: OnceLock<Vec<CertificateDer<'static>>>,
-    client: OnceLock<Arc<ClientConfig>>,
+    client: OnceLock<Result<Arc<ClientConfig>, rustls::Error>>,
     authority: Mutex<Option<Arc<Authority>>>,
 }
 
@@ -39,7 +40,7 @@ impl Tls {
 
     /// Starts TLS toward a server, whose certificate must be for `host`.
     pub async fn connect(&self, host: &Host, connection: Connection) -> io::Result<Connection> {
-        let config = self.client.get_or_init(|| self.client_config()).clone();
+        let config = self.client.get_or_init(|| self.client_config()).clone().map_err(io::Error::other)?;
         let name = ServerName::try_from(bare(host)).map_err(io::Error::other)?;
         Ok(Box::new(TlsConnector::from(config).connect(name, connection).await?))
     }
@@ -54,7 +55,7 @@ impl Tls {
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &*self.authority()?)?;
-        let mut config = ServerConfig::builder()
+        let mut config = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
         config.alpn_protocols = vec![HTTP_1.to_vec()];
@@ -83,13 +84,18 @@ impl Tls {
         })
     }
 
-    fn client_config(&self) -> Arc<ClientConfig> {
+    fn client_config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(self.roots().iter().cloned());
-        let mut config = ClientConfig::builder().with_root_certificates(store).with_no_client_auth();
+        let mut config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?.with_root_certificates(store).with_no_client_auth();
         config.alpn_protocols = vec![HTTP_1.to_vec()];
-        Arc::new(config)
+        Ok(Arc::new(config))
     }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds without CMake")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
 }
 
 /// The host as a certificate names it: an IPv6 address has no brackets.
