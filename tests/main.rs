@@ -9,6 +9,8 @@ mod audit;
 mod command_line;
 mod guest_types;
 mod models;
+mod network;
+mod policy;
 mod profiles;
 mod sandbox;
 mod trust;

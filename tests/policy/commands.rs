@@ -114,18 +114,27 @@ fn registries_come_from_the_users_own_clients_and_not_from_the_project() {
     let path = format!("{}:/usr/bin:{}", installed::node().parent().unwrap().display(), std::env::var("PATH").unwrap());
     world.set_env("PATH", path);
     world.write(".npmrc", "registry=https://project.example/");
-    world.write(world.home.join(".npmrc"), "registry=https://npm.corp.example/r/\n@acme:registry=https://acme.example:8443/");
-    world.write(world.home.join(".config/pip/pip.conf"), "[global]\nindex-url = https://me:hunter2@pip.corp.example/simple");
+    world.write(
+        world.home.join(".npmrc"),
+        "registry=https://npm.corp.example/r/\n@acme:registry=https://acme.example:8443/",
+    );
+    world.write(
+        world.home.join(".config/pip/pip.conf"),
+        "[global]\nindex-url = https://me:hunter2@pip.corp.example/simple",
+    );
     world.pi(&["policy", "allow", "--registry", "cargo"]).fails("cargo fetch");
-    let mirror = "[source.crates-io]\nreplace-with = 'corp'\n[source.corp]\nregistry = 'sparse+https://crates.corp.example/'";
+    let mirror =
+        "[source.crates-io]\nreplace-with = 'corp'\n[source.corp]\nregistry = 'sparse+https://crates.corp.example/'";
     world.write(world.home.join(".cargo/config.toml"), mirror);
     for (cache, download) in [("crates.corp.example-12ab", "files.corp.example"), ("old.example-34cd", "old.example")] {
         let config = json!({ "dl": format!("https://{download}/{{crate}}") }).to_string();
         world.write(world.home.join(format!(".cargo/registry/index/{cache}/config.json")), config);
     }
 
-    let allowed = world.pi(&["policy", "allow", "--json", "--registry", "npm", "--registry", "pip", "--registry", "cargo"]);
-    let hosts = ["npm.corp.example", "acme.example:8443", "pip.corp.example", "crates.corp.example", "files.corp.example"];
+    let allowed =
+        world.pi(&["policy", "allow", "--json", "--registry", "npm", "--registry", "pip", "--registry", "cargo"]);
+    let hosts =
+        ["npm.corp.example", "acme.example:8443", "pip.corp.example", "crates.corp.example", "files.corp.example"];
     assert_eq!(allowed.ok().never_says("hunter2").json()["added"], json!(hosts));
 }
 

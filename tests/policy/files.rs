@@ -57,7 +57,11 @@ fn a_mistake_is_reported_with_its_line_and_what_to_write() {
         (Layer::User, "[network]\nallow = ['*']", "covers a whole top-level domain"),
         (Layer::User, "[network]\nallow = ['*.COM.:8443']", "covers a whole top-level domain"),
         (Layer::User, "[secrets.A]\nfrom = 'keyring'\nhosts = ['*.io']", ":3: \"*.io\" covers a whole"),
-        (Layer::User, "[network]\nallow = [\n\n'https://a.example/']", ":4: \"https://a.example/\" is more than a host"),
+        (
+            Layer::User,
+            "[network]\nallow = [\n\n'https://a.example/']",
+            ":4: \"https://a.example/\" is more than a host",
+        ),
         (Layer::User, "[network]\nallow = ['a*.example.com']", "misplaced wildcard"),
         (Layer::User, "[network]\nallow = ['a.example:0']", "no port from 1 to 65535"),
         (Layer::User, "[network]\nallow = ['a;b.example']", "is not a host name"),
@@ -144,7 +148,10 @@ fn a_grant_keeps_the_rest_of_the_file_however_it_is_laid_out() {
     for before in layouts {
         for project in [None, Some(Path::new("/home/ada/src/shop"))] {
             let after = grant.add_to(before, project).unwrap();
-            assert!(merged(&[(Layer::User, &after)]).connection(&super::endpoint("new.example")).is_allowed(), "{after}");
+            assert!(
+                merged(&[(Layer::User, &after)]).connection(&super::endpoint("new.example")).is_allowed(),
+                "{after}"
+            );
         }
     }
 

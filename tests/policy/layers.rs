@@ -39,7 +39,9 @@ fn below_a_lock_a_layer_can_tighten_and_learns_what_is_ignored() {
     assert_eq!(secret, "from $REAL, in Authorization to [x.a.example], for zones [tools]");
     assert_eq!(
         policy.ignored.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        ["sandbox.pids = 200 (user policy, user.toml:2) is ignored: `sandbox` is locked by the team policy, team.toml:1"]
+        [
+            "sandbox.pids = 200 (user policy, user.toml:2) is ignored: `sandbox` is locked by the team policy, team.toml:1"
+        ]
     );
     assert!(policy.add_mount(ExtraMount::split("/srv")).is_err());
     assert!(Policy::default().add_mount(ExtraMount::split("/srv")).is_ok());
@@ -140,7 +142,8 @@ fn granted(policy: &Policy, table: Table) -> Vec<String> {
         granted.extend((decision == Decision::Allow).then_some(what));
     };
     let holds = |fact: bool| if fact { Decision::Allow } else { Decision::Deny };
-    let targets = ["x.a.example", "y.a.example", "x.a.example:22", "b.example", "localhost:22", "localhost"].map(endpoint);
+    let targets =
+        ["x.a.example", "y.a.example", "x.a.example:22", "b.example", "localhost:22", "localhost"].map(endpoint);
     let names = ["a/x", "a/y", "b/x", "c/x"];
     let sandbox = &policy.sandbox;
     match table {
@@ -150,9 +153,14 @@ fn granted(policy: &Policy, table: Table) -> Vec<String> {
             for amount in [1, 4, 9, 64, 1024, 9999] {
                 note(format!("{amount} GiB"), holds(sandbox.memory.value.0 >> 30 >= u64::from(amount)));
                 note(format!("{amount} pids"), holds(sandbox.pids.value >= amount));
-                note(format!("{amount} cpus"), holds(sandbox.cpus.as_ref().is_none_or(|cpus| cpus.value.0 >= amount.into())));
+                note(
+                    format!("{amount} cpus"),
+                    holds(sandbox.cpus.as_ref().is_none_or(|cpus| cpus.value.0 >= amount.into())),
+                );
             }
-            for (path, access) in ["a", "a/b", "b/x", "c"].into_iter().flat_map(|p| [(p, Access::Read), (p, Access::Write)]) {
+            for (path, access) in
+                ["a", "a/b", "b/x", "c"].into_iter().flat_map(|p| [(p, Access::Read), (p, Access::Write)])
+            {
                 note(format!("{access} {path}"), policy.workspace_path(Path::new(path), access).decision);
             }
             for (path, access) in ["/m/a", "/m/n/a"].into_iter().flat_map(|p| [(p, Access::Read), (p, Access::Write)]) {
@@ -173,18 +181,28 @@ fn granted(policy: &Policy, table: Table) -> Vec<String> {
             }
         }
         Table::Secrets => {
-            for ((name, secret), target) in policy.secrets.iter().flat_map(|secret| targets.iter().map(move |t| (secret, t))) {
+            for ((name, secret), target) in
+                policy.secrets.iter().flat_map(|secret| targets.iter().map(move |t| (secret, t)))
+            {
                 let secret = &secret.value;
                 for zone in [Zone::Tools, Zone::Project] {
-                    let goes = secret.zones.contains(&zone) && secret.hosts.iter().any(|host| host.grants_access_to(target));
-                    note(format!("{name} from {} in {} of {zone} to {target}", secret.from, secret.header), holds(goes));
+                    let goes =
+                        secret.zones.contains(&zone) && secret.hosts.iter().any(|host| host.grants_access_to(target));
+                    note(
+                        format!("{name} from {} in {} of {zone} to {target}", secret.from, secret.header),
+                        holds(goes),
+                    );
                 }
             }
         }
         Table::Trust => {
-            [Level::Restricted, Level::Trusted].map(|level| note(level.to_string(), holds(level <= policy.max_trust.value)));
+            for level in [Level::Restricted, Level::Trusted] {
+                note(level.to_string(), holds(level <= policy.max_trust.value));
+            }
         }
-        Table::Models => names.iter().for_each(|name| note(name.to_string(), policy.model(&name[..1], &name[2..]).decision)),
+        Table::Models => {
+            names.iter().for_each(|name| note(name.to_string(), policy.model(&name[..1], &name[2..]).decision))
+        }
         Table::Tools => names.iter().for_each(|name| note(name.to_string(), policy.tool(name).decision)),
         Table::Extensions => names.iter().for_each(|name| note(name.to_string(), policy.extension(name).decision)),
     }

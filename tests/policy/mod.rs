@@ -16,7 +16,8 @@ const HOME: &str = "/home/ada";
 
 #[track_caller]
 fn file(layer: Layer, text: &str) -> PolicyFile {
-    PolicyFile::parse(layer, Path::new(&format!("{layer}.toml")), text).unwrap_or_else(|error| panic!("{error}\n{text}"))
+    PolicyFile::parse(layer, Path::new(&format!("{layer}.toml")), text)
+        .unwrap_or_else(|error| panic!("{error}\n{text}"))
 }
 
 /// The layers, merged for the project `~/src/shop`.

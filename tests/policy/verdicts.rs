@@ -92,11 +92,17 @@ fn addresses_have_classes() {
     use AddressClass::*;
     let classes: [(_, &[&str]); 6] = [
         (Public, &["8.8.8.8", "172.32.0.1", "100.128.0.1", "2606:4700::1", "64:ff9b::808:808"]),
-        (Private, &["10.1.2.3", "172.16.0.1", "192.168.1.1", "100.64.0.1", "fd12::1", "::ffff:10.0.0.1", "2002:a00:1::"]),
+        (
+            Private,
+            &["10.1.2.3", "172.16.0.1", "192.168.1.1", "100.64.0.1", "fd12::1", "::ffff:10.0.0.1", "2002:a00:1::"],
+        ),
         (Loopback, &["127.0.0.1", "127.9.9.9", "::1", "::ffff:127.0.0.1", "64:ff9b::7f00:1"]),
         (LinkLocal, &["169.254.1.1", "fe80::1"]),
         (Metadata, &["169.254.169.254", "100.100.100.200", "168.63.129.16", "fd00:ec2::254", "::ffff:a9fe:a9fe"]),
-        (Reserved, &["0.0.0.0", "::", "::7f00:1", "224.0.0.1", "255.255.255.255", "192.0.2.1", "2001:db8::1", "ff02::1"]),
+        (
+            Reserved,
+            &["0.0.0.0", "::", "::7f00:1", "224.0.0.1", "255.255.255.255", "192.0.2.1", "2001:db8::1", "ff02::1"],
+        ),
     ];
     for (class, addresses) in classes {
         for address in addresses {
@@ -148,7 +154,8 @@ fn tools_models_extensions_and_paths_have_verdicts() {
         assert!(!policy.extension(source).is_allowed(), "{source}");
     }
 
-    let access = |path| [Access::Read, Access::Write].map(|how| policy.workspace_path(Path::new(path), how).is_allowed());
+    let access =
+        |path| [Access::Read, Access::Write].map(|how| policy.workspace_path(Path::new(path), how).is_allowed());
     assert_eq!(access("src/main.rs"), [true, true]);
     assert_eq!(access("scripts/release.sh"), [true, false]);
     assert_eq!([access(".env"), access("a/b/key.pem"), access("node_modules/x")], [[false, false]; 3]);

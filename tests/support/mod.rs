@@ -9,6 +9,7 @@ pub mod keyring;
 pub mod model;
 pub mod rpc;
 pub mod scripted;
+pub mod servers;
 pub mod upstream;
 pub mod world;
 pub mod zones;

@@ -154,7 +154,11 @@ async fn accept(listener: std::net::TcpListener, tls: Option<TlsAcceptor>, share
 
 async fn serve(socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, shared: Arc<Shared>) -> Option<()> {
     let service = service_fn(|request| answer(request, &shared));
-    hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(socket), service).with_upgrades().await.ok()
+    hyper::server::conn::http1::Builder::new()
+        .serve_connection(TokioIo::new(socket), service)
+        .with_upgrades()
+        .await
+        .ok()
 }
 
 async fn answer(mut request: Request<Incoming>, shared: &Shared) -> Result<Answer, hyper::Error> {

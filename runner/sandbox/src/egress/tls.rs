@@ -55,7 +55,8 @@ impl Tls {
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &*self.authority()?)?;
-        let mut config = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
         config.alpn_protocols = vec![HTTP_1.to_vec()];
@@ -87,7 +88,10 @@ impl Tls {
     fn client_config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(self.roots().iter().cloned());
-        let mut config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?.with_root_certificates(store).with_no_client_auth();
+        let mut config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(store)
+            .with_no_client_auth();
         config.alpn_protocols = vec![HTTP_1.to_vec()];
         Ok(Arc::new(config))
     }
