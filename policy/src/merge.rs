@@ -22,8 +22,17 @@ use crate::{
 pub struct Place<'a> {
     /// What `~` stands for.
     pub home: &'a Path,
-    /// Whether the folder that a `[projects."PATH"]` names is this run's project.
-    pub is_project: &'a dyn Fn(&Path) -> bool,
+    /// The canonical root of this run's workspace.
+    pub workspace: &'a Path,
+    /// The canonical path of the folder that a `[projects."PATH"]` names, if it exists.
+    pub canonical: &'a dyn Fn(&Path) -> Option<PathBuf>,
+}
+
+impl<'a> Place<'a> {
+    /// A place that no `[projects."PATH"]` names.
+    pub fn outside_projects(home: &'a Path) -> Self {
+        Self { home, workspace: home, canonical: &|_| None }
+    }
 }
 
 /// What becomes of the project layer's `network.allow`.
@@ -32,6 +41,15 @@ pub enum Requests {
     /// A stored `trusted` decision covers the file. A lock on `network` still refuses them.
     Granted,
     Withheld,
+}
+
+/// Which folder some tables are written for.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    /// Every folder, or this workspace.
+    Here,
+    /// A folder that holds this workspace. Its restrictions hold, or `git init` in a subfolder would shed them.
+    Above,
 }
 
 impl Policy {
@@ -43,7 +61,7 @@ impl Policy {
     /// Adds the project's layer below the others.
     #[must_use]
     pub fn with_project(self, file: &PolicyFile, home: &Path, requests: Requests) -> Self {
-        self.with_file(file, Place { home, is_project: &|_| false }, requests)
+        self.with_file(file, Place::outside_projects(home), requests)
     }
 
     /// Adds a `--mount`, unless `sandbox` is locked.
@@ -73,10 +91,15 @@ impl Policy {
     }
 
     fn with_file(mut self, file: &PolicyFile, place: Place<'_>, requests: Requests) -> Self {
-        let projects = file.document.projects.iter();
-        let here = projects.filter(|(root, _)| (place.is_project)(&expand(Path::new(root.get_ref()), place.home)));
-        for tables in [&file.tables].into_iter().chain(here.map(|(_, tables)| tables)) {
-            self.add_tables(file, tables, place.home, requests);
+        self.add_tables(file, &file.tables, place.home, requests, Scope::Here);
+        let named = file.document.projects.iter().filter_map(|(root, tables)| {
+            Some(((place.canonical)(&expand(Path::new(root.get_ref()), place.home))?, tables))
+        });
+        let mut around: Vec<_> = named.filter(|(root, _)| place.workspace.starts_with(root)).collect();
+        around.sort_by(|(outer, _), (inner, _)| outer.cmp(inner));
+        for (root, tables) in around {
+            let scope = if root == place.workspace { Scope::Here } else { Scope::Above };
+            self.add_tables(file, tables, place.home, requests, scope);
         }
         // A file's locks bind only the files below it.
         for lock in &file.document.lock {
@@ -87,32 +110,37 @@ impl Policy {
         self
     }
 
-    fn add_tables(&mut self, file: &PolicyFile, tables: &Tables, home: &Path, requests: Requests) {
+    fn add_tables(&mut self, file: &PolicyFile, tables: &Tables, home: &Path, requests: Requests, scope: Scope) {
         let Tables { sandbox, network, secrets, trust, models, tools, extensions } = tables;
-        self.merging(file, Table::Sandbox, |merge, policy| merge.sandbox(policy, sandbox, home));
-        self.merging(file, Table::Network, |merge, policy| merge.network(policy, network, requests));
-        self.merging(file, Table::Secrets, |merge, policy| {
+        self.merging(file, scope, Table::Sandbox, |merge, policy| merge.sandbox(policy, sandbox, home));
+        self.merging(file, scope, Table::Network, |merge, policy| merge.network(policy, network, requests));
+        self.merging(file, scope, Table::Secrets, |merge, policy| {
             for (name, secret) in secrets {
                 merge.secret(policy, name.get_ref(), Sourced { value: secret, source: file.source(name.span().start) });
             }
         });
-        self.merging(file, Table::Trust, |merge, policy| {
+        self.merging(file, scope, Table::Trust, |merge, policy| {
             merge.limit("max", &mut policy.max_trust, merge.one(&trust.max))
         });
-        self.merging(file, Table::Models, |merge, policy| merge.allow_list(&mut policy.models, &models.allow, home));
-        self.merging(file, Table::Tools, |merge, policy| {
+        self.merging(file, scope, Table::Models, |merge, policy| {
+            merge.allow_list(&mut policy.models, &models.allow, home)
+        });
+        self.merging(file, scope, Table::Tools, |merge, policy| {
             policy.tools.ask.extend(merge.all(&tools.ask));
             policy.tools.deny.extend(merge.all(&tools.deny));
             merge.grants("approved", &mut policy.tools.approved, merge.all(&tools.approved));
         });
-        self.merging(file, Table::Extensions, |merge, policy| {
+        self.merging(file, scope, Table::Extensions, |merge, policy| {
             merge.allow_list(&mut policy.extensions, &extensions.allow, home);
         });
     }
 
-    fn merging(&mut self, file: &PolicyFile, table: Table, step: impl FnOnce(&mut Merge<'_>, &mut Self)) {
-        let as_project = (file.layer == Layer::Project).then(|| "a project's policy can only tighten".to_owned());
-        let mut merge = Merge { file, table, bound: self.lock_reason(table).or(as_project), ignored: Vec::new() };
+    fn merging(&mut self, file: &PolicyFile, scope: Scope, table: Table, step: impl FnOnce(&mut Merge<'_>, &mut Self)) {
+        let as_project = (file.layer == Layer::Project).then_some("a project's policy can only tighten");
+        let from_above =
+            (scope == Scope::Above).then_some("it is for a project that holds this one, and grants only there");
+        let bound = self.lock_reason(table).or(as_project.or(from_above).map(str::to_owned));
+        let mut merge = Merge { file, table, bound, ignored: Vec::new() };
         step(&mut merge, self);
         self.ignored.append(&mut merge.ignored);
     }

@@ -92,7 +92,7 @@ fn a_secret_serves_its_zones_alone_and_no_ephemeral_run() {
     assert_eq!(seen[0].header("authorization"), format!("Bearer {VALUE}"));
     assert_eq!([seen[2].header("authorization"), seen[2].header("x-key")], [PLACEHOLDER, "from-a-command"]);
     assert_contains(&ran.results[1], "[]");
-    assert_contains(&ran.results[2], "The command for the secret BROKEN failed (exit status: 3)");
+    assert_contains(&ran.results[2], "The secret BROKEN cannot be read: its command failed (exit status: 3)");
     assert_lacks(&format!("{:?} {}", ran.results, ran.outcome), VALUE);
     assert_eq!(world.read(world.home.join("count")), "ran\n");
 

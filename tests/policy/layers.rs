@@ -26,6 +26,14 @@ fn grants_add_up_and_the_lowest_free_layer_sets_a_limit() {
 }
 
 #[test]
+fn a_projects_restrictions_reach_the_repositories_inside_it_and_its_grants_do_not() {
+    let policy =
+        merged(&[(Layer::User, "[projects.'~/src']\ntrust.max = 'restricted'\nnetwork.allow = ['a.example']")]);
+    assert_eq!(policy.max_trust.value, Level::Restricted);
+    assert!(!policy.connection(&endpoint("a.example")).is_allowed());
+}
+
+#[test]
 fn below_a_lock_a_layer_can_tighten_and_learns_what_is_ignored() {
     let team = "lock = ['sandbox', 'secrets', 'models']\nmodels.allow = ['a/*']\nsandbox.pids = 100\n\
                 secrets.T = { from = '$REAL', hosts = ['*.a.example'], zones = ['tools', 'user'] }";

@@ -24,7 +24,8 @@ fn file(layer: Layer, text: &str) -> PolicyFile {
 #[track_caller]
 fn merged(layers: &[(Layer, &str)]) -> Policy {
     let files: Vec<_> = layers.iter().map(|(layer, text)| file(*layer, text)).collect();
-    Policy::merge(&files, Place { home: Path::new(HOME), is_project: &|path| path == Path::new(HOME).join("src/shop") })
+    let workspace = &Path::new(HOME).join("src/shop");
+    Policy::merge(&files, Place { home: Path::new(HOME), workspace, canonical: &|path| Some(path.to_owned()) })
 }
 
 fn endpoint(text: &str) -> Endpoint {

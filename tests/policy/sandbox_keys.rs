@@ -79,7 +79,7 @@ fn a_locked_sandbox_stays_as_the_system_set_it() {
     let model = world.script([Reply::bash("touch file"), Reply::text("done")]);
     let outcome = world.pi(&["-p", "go"]);
     let results: Vec<_> =
-        model.requests().iter().flat_map(|seen| seen.tool_results()).map(|result| result.text).collect();
+        model.requests().iter().flat_map(|seen| seen.tool_results.clone()).map(|result| result.text).collect();
     assert_contains(&format!("{outcome} {results:?}"), "no-such-runtime");
     assert!(!world.project.join("file").exists());
 }
@@ -98,7 +98,7 @@ fn models_tools_extensions_and_trust_are_held_to_their_tables() {
 
     let model = world.script([Reply::tool("write", json!({ "path": "file", "content": "x" })), Reply::text("done")]);
     world.pi(&["--approve", "-p", "go"]).ok().says("unlisted.ts").says("extensions.allow");
-    let tools = model.last_request().tools();
+    let tools = model.last_request().tools.clone();
     assert_eq!(["listed", "unlisted"].map(|name| tools.iter().any(|tool| tool == name)), [true, false]);
     assert_contains(&model.tool_results()[0].text, "tools.deny = wr*");
     assert!(!world.project.join("file").exists());

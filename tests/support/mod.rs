@@ -1,7 +1,7 @@
 //! What the tests and the benchmark share.
 
 // Each of the two binaries uses a part.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 pub mod engine;
 pub mod installed;

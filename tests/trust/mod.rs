@@ -25,7 +25,7 @@ fn trust(world: &World) -> Trust {
 /// The world's project under a user policy with these tables.
 fn read_under(world: &World, tables: &str) -> Result<Project, TrustError> {
     let file = PolicyFile::parse(Layer::User, Path::new("policy.toml"), &format!("version = 1\n{tables}")).unwrap();
-    let policy = Policy::merge(&[file], Place { home: &world.home, is_project: &|_| false });
+    let policy = Policy::merge(&[file], Place::outside_projects(&world.home));
     Project::read(&Beneath::open(&world.project).unwrap(), &world.project, &policy, &paths(world))
 }
 

@@ -37,8 +37,8 @@ impl Layers {
 
     /// The policy for the workspace whose canonical root is `workspace`, before its trust decision.
     pub fn merge(&self, paths: &Paths, workspace: &Path) -> Policy {
-        let is_project = |named: &Path| fs::canonicalize(named).is_ok_and(|named| named == workspace);
-        Policy::merge(&self.files, Place { home: &paths.home, is_project: &is_project })
+        let canonical = |named: &Path| fs::canonicalize(named).ok();
+        Policy::merge(&self.files, Place { home: &paths.home, workspace, canonical: &canonical })
     }
 }
 

@@ -16,6 +16,7 @@ mod tunnel;
 
 use std::collections::HashMap;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -64,14 +65,14 @@ struct Shared {
 
 impl Egress {
     /// Reads no certificate and no secret: each is loaded when a zone first needs it.
-    pub fn new(paths: &Paths, policy: Arc<Policy>, audit: &Audit, approvals: &Approvals) -> Self {
+    pub fn new(paths: &Paths, workspace: &Path, policy: Arc<Policy>, audit: &Audit, approvals: &Approvals) -> Self {
         let shared = Shared {
             policy: Mutex::new(policy),
             audit: audit.clone(),
             approvals: approvals.clone(),
             dialer: dial::Dialer::from_env(),
             tls: tls::Tls::default(),
-            vault: secrets::Vault::new(paths),
+            vault: secrets::Vault::new(paths, workspace),
         };
         Self { shared: Arc::new(shared), gates: Arc::default() }
     }

@@ -1,22 +1,18 @@
 //! Placeholders, the values behind them, and the swap in a request's header.
 
-use std::path::PathBuf;
-use std::process::Stdio;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::*;
 use hyper::HeaderMap;
 use hyper::header::HeaderValue;
 use parking_lot::Mutex;
 use picket_policy::{Secret, SecretSource, Variable};
-use picket_trust::files;
 use picket_trust::keyring::{Item, Keyring, KeyringError};
 use picket_trust::paths::Paths;
+use picket_trust::value::{self, ValueError};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::scrub::Scrubber;
-
-const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum SecretError {
@@ -26,8 +22,8 @@ pub(super) enum SecretError {
     Keyring { name: Variable, cause: KeyringError },
     #[error("The secret {name} comes from ${variable}, which is not set on the host. Set it and start pi again.")]
     Unset { name: Variable, variable: Variable },
-    #[error("The command for the secret {name} failed ({cause}). Try it on the host: `pi policy show` prints it.")]
-    Command { name: Variable, cause: String },
+    #[error("The secret {name} cannot be read: {cause}.")]
+    Command { name: Variable, cause: ValueError },
     #[error("The secret {0} is empty or has several lines, so it cannot go in a header. Correct it on the host.")]
     Unusable(Variable),
 }
@@ -41,17 +37,18 @@ pub(super) fn placeholder(name: &Variable) -> String {
 /// The values that this run has needed so far.
 pub(super) struct Vault {
     keyring: Keyring,
-    /// Where a `!command` runs: a folder that no zone can write.
-    folder: PathBuf,
+    paths: Paths,
+    /// Kept out of the `PATH` of a `!command`.
+    workspace: PathBuf,
     values: Mutex<Vec<(Variable, SecretSource, SecretString)>>,
     /// Held while a value is read, so that parallel requests run its command once.
     reading: tokio::sync::Mutex<()>,
 }
 
 impl Vault {
-    pub fn new(paths: &Paths) -> Self {
+    pub fn new(paths: &Paths, workspace: &Path) -> Self {
         let (values, reading) = Default::default();
-        Self { keyring: Keyring::new(paths), folder: paths.home.clone(), values, reading }
+        Self { keyring: Keyring::new(paths), paths: paths.clone(), workspace: workspace.to_owned(), values, reading }
     }
 
     pub async fn value(&self, name: &Variable, from: &SecretSource) -> Result<SecretString, SecretError> {
@@ -86,21 +83,9 @@ impl Vault {
             SecretSource::Variable(variable) => std::env::var(variable.as_str())
                 .map(SecretString::from)
                 .map_err(|_| SecretError::Unset { name, variable: variable.clone() }),
-            SecretSource::Command(command) => {
-                self.run(command).await.map_err(|cause| SecretError::Command { name, cause })
-            }
-        }
-    }
-
-    /// What the command prints on standard error may hold the secret, so none of it is kept.
-    async fn run(&self, command: &str) -> Result<SecretString, String> {
-        let mut shell = tokio::process::Command::new("/bin/sh");
-        shell.args(["-c", command]).current_dir(&self.folder).stdin(Stdio::null()).kill_on_drop(true);
-        match tokio::time::timeout(COMMAND_PATIENCE, shell.output()).await {
-            Ok(Ok(output)) if output.status.success() => Ok(files::decode(&output.stdout).into()),
-            Ok(Ok(output)) => Err(output.status.to_string()),
-            Ok(Err(cause)) => Err(cause.to_string()),
-            Err(_) => Err(format!("no answer in {} seconds", COMMAND_PATIENCE.as_secs())),
+            SecretSource::Command(command) => value::run(command, &self.paths, &self.workspace)
+                .await
+                .map_err(|cause| SecretError::Command { name, cause }),
         }
     }
 }

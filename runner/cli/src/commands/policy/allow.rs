@@ -1,6 +1,7 @@
 //! `pi policy allow`: adds grants to the user's policy, if they would take effect there.
 
 use std::num::NonZeroU16;
+use std::path::Path;
 
 use anyhow::bail;
 use picket_policy::{
@@ -63,7 +64,7 @@ pub async fn run(args: Args, paths: &Paths, format: Format) -> anyhow::Result<()
     let here = InForce::here(paths)?;
     let project = args.project.then(|| here.workspace.root.root());
 
-    let mut grants = args.grants(paths).await?;
+    let mut grants = args.grants(paths, here.workspace.root.root()).await?;
     for grant in &grants {
         check(&here.policy, grant)?;
     }
@@ -88,7 +89,7 @@ pub async fn run(args: Args, paths: &Paths, format: Format) -> anyhow::Result<()
 }
 
 impl Args {
-    async fn grants(self, paths: &Paths) -> anyhow::Result<Vec<Grant>> {
+    async fn grants(self, paths: &Paths, workspace: &Path) -> anyhow::Result<Vec<Grant>> {
         fn listed<T: Clone>(list: &[T]) -> Option<Vec<T>> {
             (!list.is_empty()).then(|| list.to_vec())
         }
@@ -101,7 +102,7 @@ impl Args {
         };
         let mut hosts = self.hosts;
         for registry in self.registry {
-            for url in registry.urls(paths).await? {
+            for url in registry.urls(paths, workspace).await? {
                 let host = HostPattern::from(&Endpoint::from_url(&url)?);
                 if !hosts.contains(&host) {
                     hosts.push(host);

@@ -149,7 +149,7 @@ fn check_file(path: &Path, layer: Option<&str>, paths: &Paths, format: Format) -
             let cwd = env::current_dir()?;
             Layers::read(paths)?.merge(paths, &cwd).with_project(&file, &paths.home, Requests::Granted)
         }
-        _ => Policy::merge(&[file], Place { home: &paths.home, is_project: &|_| false }),
+        _ => Policy::merge(&[file], Place::outside_projects(&paths.home)),
     };
     report_check(&format!("{} is valid as a {layer} policy.", path.display()), &policy, format)
 }

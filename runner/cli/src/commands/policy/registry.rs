@@ -2,13 +2,15 @@
 //!
 //! The clients are asked in the root folder, so that no project's configuration has a say.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use picket_trust::files;
 use picket_trust::paths::Paths;
+use picket_trust::value::host_path;
 use serde_json::Value;
 use tokio::process::Command;
 use url::Url;
@@ -33,11 +35,12 @@ pub enum Registry {
 
 impl Registry {
     /// At least one URL. For npm, the first is the registry of packages whose scope has none of its own.
-    pub async fn urls(self, paths: &Paths) -> anyhow::Result<Vec<Url>> {
+    pub async fn urls(self, paths: &Paths, workspace: &Path) -> anyhow::Result<Vec<Url>> {
+        let path = host_path(paths, workspace);
         let (found, advice) = match self {
-            Self::Npm => (npm().await?, "Set one with `npm config set registry URL`"),
+            Self::Npm => (npm(&path).await?, "Set one with `npm config set registry URL`"),
             Self::Pip => (
-                ask("python3", &["-c", PIP_INDEXES]).await?.lines().map(str::to_owned).collect(),
+                ask(&path, "python3", &["-E", "-c", PIP_INDEXES]).await?.lines().map(str::to_owned).collect(),
                 "Set one with `pip config set global.index-url URL`",
             ),
             Self::Cargo => (cargo(paths)?, "Run `cargo fetch` once on the host, in a project of your own"),
@@ -49,16 +52,17 @@ impl Registry {
     }
 }
 
-async fn ask(program: &str, args: &[&str]) -> anyhow::Result<String> {
+async fn ask(path: &OsStr, program: &str, args: &[&str]) -> anyhow::Result<String> {
     let advice = "Name the registry's host instead: pi policy allow HOST";
-    let output = Command::new(program).args(args).current_dir("/").stdin(Stdio::null()).output().await;
+    let output =
+        Command::new(program).args(args).env("PATH", path).current_dir("/").stdin(Stdio::null()).output().await;
     let output = output.with_context(|| format!("cannot run {program} on the host. {advice}"))?;
     ensure!(output.status.success(), "{program} did not tell its registries ({}). {advice}", output.status);
     Ok(files::decode(&output.stdout))
 }
 
-async fn npm() -> anyhow::Result<Vec<String>> {
-    let listed = ask("npm", &["config", "list", "--json", "--no-update-notifier"]).await?;
+async fn npm(path: &OsStr) -> anyhow::Result<Vec<String>> {
+    let listed = ask(path, "npm", &["config", "list", "--json", "--no-update-notifier"]).await?;
     let config: serde_json::Map<String, Value> =
         serde_json::from_str(&listed).context("npm's configuration is not JSON")?;
     let scoped = config.iter().filter(|(key, _)| key.starts_with('@') && key.ends_with(":registry"));
