@@ -7,6 +7,7 @@ mod support;
 mod agent;
 mod audit;
 mod command_line;
+mod extensions;
 mod guest_types;
 mod models;
 mod network;

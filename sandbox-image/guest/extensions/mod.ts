@@ -1,12 +1,13 @@
 // Hosts Pi extensions in a zone. `pi.*` and `ctx.*` are implemented here, over the link; the host checks every call.
 
-import type { Handlers } from "../link.ts";
+import { type Handlers, notify } from "../link.ts";
 import type { Requests } from "../messages/extension.ts";
 import { overrideToolFactories } from "./builtins.ts";
 import { deliver } from "./bus.ts";
 import { current } from "./generation.ts";
 import { passUpdate, report } from "./host.ts";
 import { run } from "./jobs.ts";
+import { node } from "./libraries.ts";
 import { load } from "./loader.ts";
 import { apply } from "./mirror.ts";
 
@@ -23,6 +24,10 @@ function uncaught(event: Event, error: unknown): void {
 }
 addEventListener("error", (event) => uncaught(event, event.error));
 addEventListener("unhandledrejection", (event) => uncaught(event, event.reason));
+
+for (const level of ["debug", "log", "info", "warn", "error"] as const) {
+  console[level] = (...parts) => notify({ method: "print", params: { text: node("util").format(...parts) } });
+}
 
 export const handlers: Handlers<Requests> = {
   "extension.load": load,

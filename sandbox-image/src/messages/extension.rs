@@ -182,6 +182,10 @@ pub enum ZoneCall {
         extension: Option<usize>,
         problem: Problem,
     },
+    /// What an extension wrote to its console.
+    Print {
+        text: String,
+    },
     /// Output of the job `id`: a tool's update, or a chunk of a shell's output.
     Progress {
         id: u32,
@@ -298,7 +302,7 @@ pub enum ZoneCall {
     Ui(UiCall),
 }
 
-#[derive(Debug, Deserialize, TS)]
+#[derive(Debug, Serialize, Deserialize, TS)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Registration {
     /// All the events that the extension now handles.

@@ -36,6 +36,8 @@ pub(super) enum CallError {
     NoSuchExtension,
     #[error("an extension can register at most {0} tools, commands or flags")]
     TooMany(usize),
+    #[error("a restricted project's extensions may keep at most {0} MiB of entries, labels and registrations")]
+    TooMuch(usize),
     #[error("{0:?} cannot name a tool. Use up to 128 letters, digits and characters of `_-.:`")]
     ToolName(String),
     #[error("{0} is not a stored session of this workspace")]
@@ -73,6 +75,7 @@ impl Caller {
         match call {
             ZoneCall::Register { extension, item } => reply(self.zone.register(extension, item)?),
             ZoneCall::Report { extension, problem } => reply(self.tell(extension, problem)),
+            ZoneCall::Print { text } => reply(setup.ui.print(self.zone.zone, &text)),
             ZoneCall::Progress { id, update } => {
                 let listener = self.zone.progress.lock().get(&id).cloned();
                 reply(listener.map(|listener| listener(update)))
@@ -112,7 +115,7 @@ impl Caller {
 
             ZoneCall::SetActiveTools { names } => reply(self.agent()?.set_active_tools(&names)),
             ZoneCall::CallTool { call, parent_id, name, arguments } => {
-                let tool_call = json!({ "type": "toolCall", "id": parent_id, "name": name, "arguments": arguments });
+                let tool_call = json!({ "type": "toolCall", "id": format!("{parent_id}/{call}"), "name": name, "arguments": arguments });
                 let nested = NestedCall { parent_id, name, arguments, cancel, on_update: Arc::new(self.updates(call)) };
                 let result = self.agent()?.call_tool(nested).await.result;
                 reply(json!({ "toolCall": tool_call, "isError": result.is_error, "result": result }))

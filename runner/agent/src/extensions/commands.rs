@@ -49,7 +49,12 @@ impl Extensions {
         let mut commands: Vec<Command> = self.zones().iter().flat_map(Attached::commands).collect();
         let is_restricted = |command: &Command| command.origin.level != Level::Trusted;
         let reserved: HashSet<_> = commands.iter().filter(|c| !is_restricted(c)).map(|c| c.name.clone()).collect();
-        commands.retain(|command| !is_restricted(command) || !reserved.contains(&command.name));
+        let resources = self.agent().map(|agent| agent.resources());
+        let is_resource = |name: &str| {
+            name.starts_with("skill:")
+                || resources.iter().flat_map(|all| &all.prompts).any(|prompt| prompt.name == name)
+        };
+        commands.retain(|c| !is_restricted(c) || !(reserved.contains(&c.name) || is_resource(&c.name)));
 
         // Numbered names go to the trusted zones first, so a restricted command cannot take `review:1` from them.
         let mut order: Vec<usize> = (0..commands.len()).collect();

@@ -3,8 +3,12 @@
 use picket_image::messages::extension::{Grant, Handled, UiUpdate, ZoneCall};
 use picket_image::messages::ui::UiCall;
 use picket_policy::Level;
+use serde::Serialize;
 
 use super::Hook;
+
+/// The most of [`bytes_kept`] that a restricted zone gets between reloads.
+pub const RESTRICTED_BYTES: usize = 16 << 20;
 
 /// The grants beyond [`Grant::Basic`].
 const FOR_TRUSTED: [Grant; 8] = [
@@ -40,6 +44,7 @@ pub fn for_call(call: &ZoneCall) -> (&'static str, Grant) {
         // Taking another's name needs `Grant::Replace`, which is checked where the names are known.
         ZoneCall::Register { .. } => ("register", Grant::Basic),
         ZoneCall::Report { .. } => ("report", Grant::Basic),
+        ZoneCall::Print { .. } => ("console", Grant::Basic),
         ZoneCall::Progress { .. } => ("onUpdate", Grant::Basic),
         ZoneCall::Ask { .. } => ("dialog", Grant::Basic),
         ZoneCall::Prompting { .. } => ("custom", Grant::Basic),
@@ -94,6 +99,21 @@ pub fn for_call(call: &ZoneCall) -> (&'static str, Grant) {
         ZoneCall::SwitchSession { .. } => ("switchSession", Grant::Session),
         ZoneCall::Reload => ("reload", Grant::Session),
     }
+}
+
+/// About how many bytes the host keeps, in memory or in the session, because of a call that [`Grant::Basic`] allows.
+pub fn bytes_kept(call: &ZoneCall) -> usize {
+    const ANY_RECORD: usize = 1024;
+    match call {
+        ZoneCall::Register { item, .. } => ANY_RECORD + json_length(item),
+        ZoneCall::AppendEntry { custom_type, data, .. } => ANY_RECORD + json_length(&(custom_type, data)),
+        ZoneCall::SetLabel { label, .. } => ANY_RECORD + json_length(label),
+        _ => 0,
+    }
+}
+
+fn json_length(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
 }
 
 /// What an answer to one event can do.

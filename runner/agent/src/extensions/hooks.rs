@@ -5,8 +5,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use picket_image::messages::extension::Job;
 use picket_models::{CustomMessage, Headers, Message, SystemMessage};
+use picket_trust::files::decode;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -53,14 +55,15 @@ impl Extensions {
         struct File {
             kind: ResourceKind,
             path: PathBuf,
-            text: String,
+            base64: String,
             extension: usize,
         }
         let fields = || json!({ "cwd": cwd.to_string_lossy(), "reason": reason });
         let mut found = Vec::new();
         let Some(mut chain) = Chain::start(self, Hook::ResourcesDiscover, fields) else { return found };
         while let Some((zone, files)) = chain.next_result::<Vec<File>>().await {
-            found.extend(files.into_iter().filter_map(|File { kind, path, text, extension }| {
+            found.extend(files.into_iter().filter_map(|File { kind, path, base64, extension }| {
+                let text = decode(&BASE64_STANDARD.decode(base64).ok()?);
                 Some(DiscoveredFile { kind, path, text, by: zone.origins.get(extension)?.clone() })
             }));
         }

@@ -1,11 +1,13 @@
 //! The one door through which a zone's messages reach the agent.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
 use picket_image::link::{Inbox, Responder};
 use picket_image::messages::extension::ZoneCall;
+use picket_policy::Level;
 
 use super::Mode;
 use super::calls::{CallError, Caller};
@@ -40,6 +42,15 @@ impl Inbox for ZoneInbox {
         if let Err(refusal) = grants::check(caller.zone.level, grant) {
             caller.zone.refuse(None, name, &refusal);
             return responder.fail(format!("{name} is refused: {refusal}"));
+        }
+
+        if caller.zone.level != Level::Trusted {
+            let bytes = grants::bytes_kept(&call);
+            if bytes > 0
+                && caller.zone.bytes_kept.fetch_add(bytes, Ordering::Relaxed) + bytes > grants::RESTRICTED_BYTES
+            {
+                return responder.fail(CallError::TooMuch(grants::RESTRICTED_BYTES >> 20));
+            }
         }
 
         let setup = &caller.extensions.0.setup;

@@ -31,9 +31,11 @@ impl Depth {
     /// What the zone must have seen by the time a call of its own is answered.
     pub fn after(call: &ZoneCall) -> Option<Self> {
         match call {
-            ZoneCall::Report { .. } | ZoneCall::Progress { .. } | ZoneCall::Show { .. } | ZoneCall::Broadcast(_) => {
-                None
-            }
+            ZoneCall::Report { .. }
+            | ZoneCall::Print { .. }
+            | ZoneCall::Progress { .. }
+            | ZoneCall::Show { .. }
+            | ZoneCall::Broadcast(_) => None,
             ZoneCall::AppendEntry { .. } | ZoneCall::SeedEntry { .. } | ZoneCall::SetLabel { .. } => Some(Self::Status),
             _ => Some(Self::Everything),
         }

@@ -112,7 +112,7 @@ impl Attached {
                 self.claim(extension, "registerTool", &name, |taken| taken.tools)?;
                 // The tools of a load are audited and announced together, when it ends.
                 let is_live = self.state.lock().staged.is_none();
-                if is_live {
+                if is_live && !self.state.lock().registry.tool_names().contains(&name) {
                     self.audit(Event::ToolRegistered { zone: self.zone, tool: name.clone() })?;
                 }
                 self.edit(extension, |registered| drop(registered.tools.insert(name, Arc::new(tool))))?;

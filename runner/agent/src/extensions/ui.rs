@@ -56,6 +56,9 @@ pub trait ExtensionUi: Send + Sync {
 
     fn report(&self, error: ExtensionError);
 
+    /// What a zone's extensions wrote to their console. A mode that draws the whole screen has no place for it.
+    fn print(&self, _zone: Zone, _text: &str) {}
+
     /// The zone's factories are about to run, for the first time or afresh: drop all that it put on the screen.
     fn attached(&self, _peer: &Peer) {}
 

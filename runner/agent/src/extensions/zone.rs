@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
@@ -46,6 +46,7 @@ pub(super) struct Attached {
     pub mirror: Mutex<Mirror>,
     pub progress: Mutex<HashMap<u32, Progress>>,
     pub last_job: AtomicU32,
+    pub bytes_kept: AtomicUsize,
     owner: Weak<Shared>,
     handle: Arc<dyn ZoneHandle>,
     /// Held while factories run.
@@ -87,6 +88,7 @@ impl Attached {
             mirror: Mutex::default(),
             progress: Mutex::default(),
             last_job: AtomicU32::new(0),
+            bytes_kept: AtomicUsize::new(0),
             owner: owner.downgrade(),
             handle,
             loading: tokio::sync::Mutex::default(),

@@ -15,7 +15,7 @@ use picket_trust::files::decode;
 use picket_trust::user::{Notice, Question, User};
 use picket_tui::text::Clean;
 
-use super::stream::{Stream, say};
+use super::stream::{Stream, say, say_for};
 
 const INPUT_LIMIT: u64 = 16 << 20;
 
@@ -161,6 +161,10 @@ impl ExtensionUi for Front {
             let name = Clean::line(&origin.name());
             Clean::plain(&message).as_str().lines().for_each(|line| say(&format!("[{name}] {line}")));
         }
+    }
+
+    fn print(&self, zone: picket_policy::Zone, text: &str) {
+        say_for(zone, text);
     }
 
     fn report(&self, error: ExtensionError) {

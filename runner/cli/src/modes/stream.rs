@@ -89,6 +89,11 @@ impl Stream {
     }
 }
 
+/// Writes a zone's console output to standard error. Every line names the zone, so that none can pass for the host's.
+pub fn say_for(zone: picket_policy::Zone, text: &str) {
+    text.lines().for_each(|line| say(&format!("[{zone} zone] {line}")));
+}
+
 /// Writes a cleaned line to standard error, if that is still open.
 pub fn say(text: &str) {
     let _ = writeln!(io::stderr().lock(), "{}", picket_tui::text::Clean::plain(text));

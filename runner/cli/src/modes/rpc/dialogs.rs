@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::Front;
+use crate::modes::stream::say_for;
 
 /// The questions that wait for an answer.
 #[derive(Default)]
@@ -138,6 +139,10 @@ impl ExtensionUi for Front {
             }
         };
         self.announce(from_extension(origin), request);
+    }
+
+    fn print(&self, zone: Zone, text: &str) {
+        say_for(zone, text);
     }
 
     fn report(&self, error: ExtensionError) {
