@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod modes;
+mod launch;
 mod output;
 mod wiring;
 
@@ -31,7 +32,7 @@ fn start(cli: Cli) -> anyhow::Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match cli.command {
             Some(command) => command.run(&paths).await,
-            None => anyhow::bail!("name a command. See `pi --help`"),
+            None => launch::launch(cli.run, &paths).await,
         }
     });
     // A read of standard input may still be blocked, and cannot be interrupted.

@@ -88,7 +88,7 @@ pub async fn agrees_to_build(user: &dyn User) -> bool {
 }
 
 /// Shows a spinner on a terminal, and the whole log elsewhere.
-async fn build_with_progress(engine: &Engine, paths: &Paths, base: Option<&str>) -> anyhow::Result<Image> {
+pub async fn build_with_progress(engine: &Engine, paths: &Paths, base: Option<&str>) -> anyhow::Result<Image> {
     let spinner = ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{spinner} Building the sandbox image ({elapsed}) {wide_msg}")?);
     spinner.enable_steady_tick(Duration::from_millis(100));
