@@ -14,7 +14,7 @@ use picket_trust::paths::Paths;
 use serde::{Deserialize, Serialize};
 
 use super::WorkspaceError;
-use super::covers::{Covers, Kind};
+use super::covers::{Cover, Covers, Kind};
 use super::quarantine::Quarantine;
 use super::survey::{self, Item, Rules, Survey};
 use super::trees::Trees;
@@ -99,10 +99,21 @@ impl Baseline {
         replaced.map(report).collect()
     }
 
+    /// Policy's paths count from the workspace's root, and a run that starts in a new repository has another root.
+    fn report_new_root(&self, lead: &Path) -> Option<String> {
+        let root = lead.parent().filter(|root| lead.ends_with(".git") && *root != self.rules.workspace)?;
+        let is_new = !self.covers.0.contains_key(lead) && !self.links.contains_key(&text(lead));
+        let is_named = |(path, cover): &(&PathBuf, &Cover)| cover.kind == Kind::Hidden || self.rules.matches(&self.rules.protect, path);
+        let (path, _) = self.covers.0.iter().filter(|(path, _)| is_new && path.starts_with(root)).find(is_named)?;
+        let (root, path) = (root.display(), path.display());
+        Some(format!("{root} became a repository of its own. If you start pi in it, policy may no longer cover {path}."))
+    }
+
     /// The check of everything, once no zone runs.
     pub fn last_check(&self, trees: &Trees, quarantine: &Quarantine) -> Vec<String> {
         let walk = survey::walk(trees, &self.rules, &[]);
         let mut reports = self.check(trees, &walk.leads, quarantine);
+        reports.extend(walk.leads.iter().filter_map(|lead| self.report_new_root(lead)));
         reports.extend(self.report_detached(trees, &self.covers.detached(trees)));
         reports.extend(walk.unreadable.iter().filter(|path| !self.unreadable.contains(&text(path))).map(|path| {
             format!("{} became unreadable, so it was not checked for files that the host runs. Look through it before you use git or an editor there.", path.display())
