@@ -67,7 +67,11 @@ pub fn chosen_session(run: &Run) -> anyhow::Result<Session> {
 /// Opens the session's own folder, and makes the agent.
 pub async fn open(run: &Arc<Run>, mut session: Session) -> anyhow::Result<(Agent, Arc<Site>)> {
     let lacking = &run.flags.lacking;
-    let unused = [("--theme", !lacking.theme.is_empty()), ("--tui-mode", lacking.tui_mode.is_some()), ("--verbose", lacking.verbose)];
+    let unused = [
+        ("--theme", !lacking.theme.is_empty()),
+        ("--tui-mode", lacking.tui_mode.is_some()),
+        ("--verbose", lacking.verbose),
+    ];
     for (flag, _) in unused.into_iter().filter(|(_, given)| *given) {
         run.front.warn(Topic::General, format!("Picket lacks Pi's {flag}, so it has no effect."));
     }

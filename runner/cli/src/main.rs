@@ -2,8 +2,8 @@
 
 mod arguments;
 mod commands;
-mod modes;
 mod launch;
+mod modes;
 mod output;
 mod wiring;
 

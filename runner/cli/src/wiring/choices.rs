@@ -19,7 +19,8 @@ impl Run {
     pub fn sessions(&self, cwd: &Path) -> anyhow::Result<SessionStore> {
         let from_env = env::var_os("PI_CODING_AGENT_SESSION_DIR").filter(|folder| !folder.is_empty());
         let from_settings = SettingsStore::load(&self.paths, None)?.get().session_dir.clone();
-        let folder = self.flags.session.session_dir.clone().or(from_env.map(PathBuf::from)).or(from_settings.map(PathBuf::from));
+        let folder =
+            self.flags.session.session_dir.clone().or(from_env.map(PathBuf::from)).or(from_settings.map(PathBuf::from));
         let workspace = Workspace::of(cwd, &self.paths)?;
         // From a folder such as home, which can be no workspace, a session of another folder can still be resumed.
         let files = match workspace.check(&self.paths) {
@@ -44,8 +45,12 @@ impl Run {
     /// Hands the site its extensions' flags and `--api-key`. Extensions have loaded, so their models can be named.
     pub fn apply_flags(&self, site: &Site) -> anyhow::Result<Options> {
         let (flags, inference) = (&self.flags.model, &site.parts.inference);
-        site.parts.extensions.set_flags(self.flags.extension_flags.clone()).map_err(|error| Usage(error.to_string()))?;
-        let model = flags.model.as_ref().map(|pattern| inference.resolve(flags.provider.as_deref(), pattern)).transpose()?;
+        site.parts
+            .extensions
+            .set_flags(self.flags.extension_flags.clone())
+            .map_err(|error| Usage(error.to_string()))?;
+        let model =
+            flags.model.as_ref().map(|pattern| inference.resolve(flags.provider.as_deref(), pattern)).transpose()?;
         let settings = site.parts.settings.get();
         let scope = inference.scope(if flags.models.is_empty() { &settings.enabled_models } else { &flags.models });
         for warning in scope.warnings.into_iter().chain(model.as_ref().and_then(|choice| choice.warning.clone())) {

@@ -50,7 +50,12 @@ struct Needs {
 }
 
 impl Ground {
-    pub(super) async fn open(run: &Run, workspace: &Workspace, policy: &Arc<Policy>, profile: Option<&Profile>) -> anyhow::Result<Self> {
+    pub(super) async fn open(
+        run: &Run,
+        workspace: &Workspace,
+        policy: &Arc<Policy>,
+        profile: Option<&Profile>,
+    ) -> anyhow::Result<Self> {
         let (paths, root) = (&run.paths, workspace.root.root());
         let egress = Egress::new(paths, policy.clone(), &run.audit, &run.approvals);
         let team = profile.map(|profile| profile.root().to_owned());
@@ -68,10 +73,18 @@ impl Ground {
         let sandbox = open_sandbox(run, policy).await?;
         let ephemeral = run.flags.sandbox.ephemeral;
         let prepared = tokio::task::block_in_place(|| {
-            run.audit.record(Event::Image { name: sandbox.image().name.clone(), digest: sandbox.image().id.clone() })?;
+            run.audit
+                .record(Event::Image { name: sandbox.image().name.clone(), digest: sandbox.image().id.clone() })?;
             workspace::recover(paths)?;
             let user = run.front.clone();
-            Mounted::prepare(workspace::Setup { workspace, policy: &policy.sandbox, paths, ephemeral, audit: &run.audit, user })
+            Mounted::prepare(workspace::Setup {
+                workspace,
+                policy: &policy.sandbox,
+                paths,
+                ephemeral,
+                audit: &run.audit,
+                user,
+            })
         });
         let mounted = match prepared {
             Ok(mounted) => Arc::new(mounted),
@@ -86,7 +99,6 @@ impl Ground {
         });
         let queue = MutationQueue::default();
         let extensions = Extensions::new(extensions::Setup {
-            paths: paths.clone(),
             cwd: workspace.cwd.clone(),
             workspace: root.to_owned(),
             audit: run.audit.clone(),
@@ -135,7 +147,8 @@ impl Ground {
         let passed = self.policy.sandbox.env.iter().filter(|_| trusted).map(|name| name.value.as_str());
         spec.launch.env.extend(passed.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))));
         let most = if trusted { Access::Write } else { Access::Read };
-        spec.hooks = vec![Arc::new(WorkspaceMounts { mounted: self.mounted.clone(), most }), self.egress.for_zone(zone, level)];
+        spec.hooks =
+            vec![Arc::new(WorkspaceMounts { mounted: self.mounted.clone(), most }), self.egress.for_zone(zone, level)];
         spec
     }
 
@@ -148,10 +161,7 @@ impl Ground {
         // First, so that no mount of code lies over a cover.
         spec.hooks.insert(0, Arc::new(CodeMounts(needs.mounts.clone())));
         let guarded = Arc::new(Guarded::new(self.sandbox.clone(), self.mounted.clone(), spec));
-        if let Some((_, replaced)) = zones.insert(zone, (needs, guarded.clone())) {
-            self.extensions.retire(zone);
-            replaced.stop("a reload brought other code");
-        }
+        zones.insert(zone, (needs, guarded.clone()));
         guarded
     }
 
@@ -165,28 +175,40 @@ impl Ground {
     }
 
     /// Starts the zone at once. The future loads `code` there, in place of what the zone ran before.
-    pub fn load(&self, zone: Zone, level: Level, code: &Code, occasion: Occasion) -> impl Future<Output = anyhow::Result<()>> + use<'_> {
+    pub fn load(
+        &self,
+        zone: Zone,
+        level: Level,
+        code: &Code,
+        occasion: Occasion,
+    ) -> impl Future<Output = anyhow::Result<()>> + use<'_> {
+        let earlier = self.zones.lock().get(&zone).map(|(_, running)| running.clone());
         let attachment = (!code.files.is_empty()).then(|| {
             let code_digest = code.snapshot.as_ref().filter(|_| zone == Zone::Project).map(|it| it.digest().to_owned());
             let handle = self.zone(zone, Needs { level, mounts: code.mounts.clone(), code_digest });
             handle.running();
-            ZoneCode { zone, level, handle, files: code.files.clone() }
+            let replaced = earlier.filter(|earlier| !Arc::ptr_eq(earlier, &handle));
+            (ZoneCode { zone, level, handle, files: code.files.clone() }, replaced)
         });
         async move {
-            let Some(attachment) = attachment else {
+            let Some((attachment, replaced)) = attachment else {
                 self.revoke(zone, "it has no extensions any more");
                 return Ok(());
             };
             // A gate that does not load would be open, so a run does not start without it. A stranger's code, or a
             // slip during a session, costs only that extension.
             let is_vital = occasion == Occasion::Startup && level == Level::Trusted;
-            let problems = match self.extensions.attach(attachment).await {
+            let attached = self.extensions.attach(attachment).await;
+            replaced.inspect(|replaced| replaced.stop("a reload brought other code"));
+            let problems = match attached {
                 Err(error) if is_vital && zone != Zone::Project => {
                     return Err(error).with_context(|| format!("the {zone} zone's extensions did not load"));
                 }
                 Err(error) => vec![format!("The {zone} zone's extensions did not load: {error}")],
                 Ok(failed) => {
-                    let describe = |it: &extensions::LoadError| format!("the extension {} did not load: {}", it.path.display(), it.error);
+                    let describe = |it: &extensions::LoadError| {
+                        format!("the extension {} did not load: {}", it.path.display(), it.error)
+                    };
                     let problems: Vec<_> = failed.iter().map(describe).collect();
                     if is_vital && !problems.is_empty() {
                         let way_out = match zone {
@@ -199,7 +221,9 @@ impl Ground {
                     problems
                 }
             };
-            problems.into_iter().for_each(|text| self.front.tell(Notice { topic: Topic::General, severity: Severity::Error, text }));
+            problems
+                .into_iter()
+                .for_each(|text| self.front.tell(Notice { topic: Topic::General, severity: Severity::Error, text }));
             Ok(())
         }
     }
@@ -225,7 +249,8 @@ impl Ground {
 /// Offers to build a missing image.
 async fn open_sandbox(run: &Run, policy: &Policy) -> anyhow::Result<Sandbox> {
     let program = std::env::current_exe().context("cannot find the pi binary")?;
-    let settings = || Settings { paths: &run.paths, policy: &policy.sandbox, user: run.front.clone(), program: program.clone() };
+    let settings =
+        || Settings { paths: &run.paths, policy: &policy.sandbox, user: run.front.clone(), program: program.clone() };
     match Sandbox::open(settings()).await {
         Err(missing @ SandboxError::ImageMissing { .. }) => {
             if !run.front.offer_image(&Engine::connect(&run.paths)?, &run.paths, base_of(policy)).await? {

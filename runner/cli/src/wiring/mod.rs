@@ -95,7 +95,8 @@ impl Run {
     pub async fn open(&self, cwd: &Path, occasion: Occasion) -> anyhow::Result<Arc<Site>> {
         let opened = async { self.start(self.plan(cwd, occasion).await?, true).await }.await;
         let kept = self.site().map(|site| site.ground.clone());
-        let unused = self.grounds.lock().extract_if(.., |it| !kept.iter().any(|kept| Arc::ptr_eq(it, kept))).collect::<Vec<_>>();
+        let unused =
+            self.grounds.lock().extract_if(.., |it| !kept.iter().any(|kept| Arc::ptr_eq(it, kept))).collect::<Vec<_>>();
         for ground in unused {
             ground.close().await.unwrap_or_else(|error| self.front.warn(Topic::Sandbox, format!("{error:#}")));
         }
@@ -130,7 +131,9 @@ impl Run {
 
         // Whoever holds the run's settings sees a reload.
         let settings = match previous {
-            Some(previous) => previous.parts.settings.replace(&plan.settings).map(|()| previous.parts.settings.clone())?,
+            Some(previous) => {
+                previous.parts.settings.replace(&plan.settings).map(|()| previous.parts.settings.clone())?
+            }
             None => plan.settings.clone(),
         };
         let cwd = &plan.workspace.cwd;
@@ -139,7 +142,7 @@ impl Run {
             trust: plan.decision.level(),
             toolbox: Toolbox::new(tools, cwd, settings.clone(), ground.queue.clone()),
             settings,
-            resources: plan.resources.clone(),
+            resources: Arc::new(plan.resources.clone()),
             extensions: ground.extensions.clone(),
             inference: ground.inference.clone(),
             policy: plan.policy.clone(),

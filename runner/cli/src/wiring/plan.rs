@@ -63,7 +63,16 @@ impl Run {
         let flags = self.resource_flags();
         let files = HostFiles::for_workspace(&workspace.root, &base);
         let (paths, cwd) = (&self.paths, workspace.cwd.as_path());
-        let loader = Loader { paths, workspace: &workspace.root, files: &files, cwd, policy: &base, settings: &settings, flags: &flags, team };
+        let loader = Loader {
+            paths,
+            workspace: &workspace.root,
+            files: &files,
+            cwd,
+            policy: &base,
+            settings: &settings,
+            flags: &flags,
+            team,
+        };
         let user_code = self.confirmed(loader.user_code()?).await?;
 
         let asked_on = OnceLock::new();
@@ -75,7 +84,8 @@ impl Run {
         };
         let handler = async {
             let asked = if user_code.files.is_empty() { return None } else { ask_user_zone.await };
-            let (ground, answer) = asked.map_or_else(|error| (Err(error), None), |(ground, answer)| (Ok(ground), answer));
+            let (ground, answer) =
+                asked.map_or_else(|error| (Err(error), None), |(ground, answer)| (Ok(ground), answer));
             let failed = ground.is_err();
             asked_on.set(ground).ok();
             // The error ends the run. Until then, nothing is granted and nobody is asked.
@@ -107,7 +117,8 @@ impl Run {
         let files = HostFiles::for_workspace(&workspace.root, &policy);
         let loader = Loader { files: &files, policy: &policy, ..loader };
         let project_code = project.map(|project| loader.project_code(project)).transpose()?.unwrap_or_default();
-        let code = BTreeMap::from([(Zone::Project, project_code), (Zone::User, user_code), (Zone::Team, loader.team_code()?)]);
+        let code =
+            BTreeMap::from([(Zone::Project, project_code), (Zone::User, user_code), (Zone::Team, loader.team_code()?)]);
         let resources = loader.resources(project)?;
 
         let ignored = policy.ignored.iter().map(ToString::to_string);
@@ -120,7 +131,9 @@ impl Run {
 
     /// The tools can write the workspace, so a change to the user's own code in it is taken only when the user agrees.
     async fn confirmed(&self, code: Code) -> anyhow::Result<Code> {
-        let Some(running) = self.site().and_then(|site| site.plan.code.get(&Zone::User).cloned()) else { return Ok(code) };
+        let Some(running) = self.site().and_then(|site| site.plan.code.get(&Zone::User).cloned()) else {
+            return Ok(code);
+        };
         let (old, new) = (running.snapshot.as_ref(), code.snapshot.as_ref());
         if old.map(Snapshot::digest) == new.map(Snapshot::digest) {
             return Ok(code);

@@ -103,10 +103,14 @@ impl Baseline {
     fn report_new_root(&self, lead: &Path) -> Option<String> {
         let root = lead.parent().filter(|root| lead.ends_with(".git") && *root != self.rules.workspace)?;
         let is_new = !self.covers.0.contains_key(lead) && !self.links.contains_key(&text(lead));
-        let is_named = |(path, cover): &(&PathBuf, &Cover)| cover.kind == Kind::Hidden || self.rules.matches(&self.rules.protect, path);
+        let is_named = |(path, cover): &(&PathBuf, &Cover)| {
+            cover.kind == Kind::Hidden || self.rules.matches(&self.rules.protect, path)
+        };
         let (path, _) = self.covers.0.iter().filter(|(path, _)| is_new && path.starts_with(root)).find(is_named)?;
         let (root, path) = (root.display(), path.display());
-        Some(format!("{root} became a repository of its own. If you start pi in it, policy may no longer cover {path}."))
+        Some(format!(
+            "{root} became a repository of its own. If you start pi in it, policy may no longer cover {path}."
+        ))
     }
 
     /// The check of everything, once no zone runs.
