@@ -57,7 +57,7 @@ impl Ground {
         profile: Option<&Profile>,
     ) -> anyhow::Result<Self> {
         let (paths, root) = (&run.paths, workspace.root.root());
-        let egress = Egress::new(paths, policy.clone(), &run.audit, &run.approvals);
+        let egress = Egress::new(paths, root, policy.clone(), &run.audit, &run.approvals);
         let team = profile.map(|profile| profile.root().to_owned());
         let inference = Inference::load(inference::Setup {
             paths: paths.clone(),
