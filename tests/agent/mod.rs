@@ -1,6 +1,7 @@
 //! The loop, the session's life and the three modes without a screen, on the real binary and beside upstream Pi.
 
 mod arguments;
+mod children;
 mod compaction;
 mod faults;
 mod print;

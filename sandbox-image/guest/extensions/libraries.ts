@@ -6,7 +6,16 @@ type Exports = Record<string | symbol, Foreign>;
 
 /** A `node:` module. The first use starts Deno's Node layer, which is slow, so the guest imports none ahead of need. */
 export function node(name: string): Foreign {
-  return (globalThis as Foreign).process.getBuiltinModule(name);
+  const { process } = globalThis as Foreign;
+  for (const setUp of nodeSetUps.splice(0)) setUp(process);
+  return process.getBuiltinModule(name);
+}
+
+const nodeSetUps: ((process: Foreign) => void)[] = [];
+
+/** Runs `setUp` before any extension uses a `node:` module. */
+export function whenNodeStarts(setUp: (process: Foreign) => void): void {
+  nodeSetUps.push(setUp);
 }
 
 export function requireFromImage(name: string): Foreign {

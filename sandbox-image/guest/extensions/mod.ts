@@ -1,6 +1,8 @@
 // Hosts Pi extensions in a zone. `pi.*` and `ctx.*` are implemented here, over the link; the host checks every call.
 
 import { type Handlers, notify } from "../link.ts";
+import { offerCommand } from "../child/serve.ts";
+import type { Handlers } from "../link.ts";
 import type { Requests } from "../messages/extension.ts";
 import { overrideToolFactories } from "./builtins.ts";
 import { deliver } from "./bus.ts";
@@ -8,12 +10,14 @@ import { current } from "./generation.ts";
 import { passUpdate, report } from "./host.ts";
 import { run } from "./jobs.ts";
 import { node } from "./libraries.ts";
+import { whenNodeStarts } from "./libraries.ts";
 import { load } from "./loader.ts";
 import { apply } from "./mirror.ts";
 
 const jobs = new Map<number, AbortController>();
 
 overrideToolFactories();
+whenNodeStarts(offerCommand);
 
 // What one extension leaves uncaught must not end the others.
 function uncaught(event: Event, error: unknown): void {

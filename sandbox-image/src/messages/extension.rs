@@ -257,6 +257,11 @@ pub enum ZoneCall {
         cwd: String,
         arguments: Value,
     },
+    /// The zone's `pi` command. Its output comes back as a tool's updates do.
+    ChildSession {
+        call: u32,
+        request: super::child::ChildRequest,
+    },
     /// `createLocalBashOperations`, in the tools zone too. Reply: the exit code, or null.
     CallShell {
         call: u32,

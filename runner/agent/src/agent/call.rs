@@ -102,7 +102,7 @@ impl Call {
         let prepared = tool.tool.prepare_arguments(Value::clone(&self.arguments)).await.map_err(failure)?;
         let mut input = tool.parameters().parse(name, prepared).map_err(failure)?;
 
-        let gated = self.agent.extensions().tool_call(self.for_handlers(), &mut input, &self.cancel).await;
+        let gated = self.agent.gates().tool_call(self.for_handlers(), &mut input, &self.cancel).await;
         self.require_wanted().map_err(failure)?;
         if let Err(Blocked { reason, terminate }) = gated {
             let reason = reason.filter(|reason| !reason.is_empty());
@@ -149,7 +149,7 @@ impl Call {
             }
         };
         let ((mut result, duration_ms), ()) = tokio::join!(execute, relay);
-        self.agent.extensions().tool_result(self.for_handlers(), &input, &mut result).await;
+        self.agent.gates().tool_result(self.for_handlers(), &input, &mut result).await;
         result.content = self.agent.fit_images(result.content).await;
         ToolOutcome { result, duration_ms }
     }

@@ -7,6 +7,7 @@ mod activity;
 pub mod arguments;
 mod batch;
 mod call;
+mod child;
 mod compact;
 mod error;
 mod images;
@@ -64,6 +65,9 @@ pub struct WeakAgent(Weak<Shared>);
 /// No lock is held while a listener runs, and none but `tally` while another is taken.
 struct Shared {
     host: Arc<dyn Host>,
+    /// Set in a child session.
+    parent: Option<Agent>,
+    children: child::Children,
     options: Options,
     parts: RwLock<Arc<Parts>>,
     session: Mutex<Session>,
@@ -81,8 +85,14 @@ struct Shared {
 impl Agent {
     /// Nothing happens until [`Self::start`], so a listener can subscribe first.
     pub fn new(parts: Parts, session: Session, options: Options, host: Arc<dyn Host>) -> Self {
+        Self::build(parts, session, options, host, None)
+    }
+
+    fn build(parts: Parts, session: Session, options: Options, host: Arc<dyn Host>, parent: Option<Agent>) -> Self {
         Self(Arc::new(Shared {
             host,
+            parent,
+            children: child::Children::default(),
             parts: RwLock::new(Arc::new(parts)),
             session: Mutex::new(session),
             selection: Mutex::new(model::Selection::among(options.scoped_models.clone())),
@@ -131,6 +141,11 @@ impl Agent {
 
     fn extensions(&self) -> Extensions {
         self.0.parts.read().extensions.clone()
+    }
+
+    /// The extensions that see each tool call and its result. A child session has its parent's.
+    fn gates(&self) -> Extensions {
+        self.0.parent.as_ref().unwrap_or(self).extensions()
     }
 
     fn emit(&self, event: Event) {

@@ -216,6 +216,7 @@ impl Agent {
             (session.id().to_owned(), session.repairs().to_vec())
         };
         parts.audit.set_session(&id);
+        self.0.children.begin_session();
         repairs.into_iter().for_each(|repair| parts.user.warn(Topic::General, repair));
         self.choose_tools();
         self.choose_model()

@@ -135,6 +135,9 @@ impl Caller {
                         .map_err(CallError::Tool)?,
                 )
             }
+            ZoneCall::ChildSession { call, request } => {
+                reply(self.agent()?.run_child(self.zone.zone, request, Arc::new(self.updates(call)), cancel).await)
+            }
             ZoneCall::WithFile { path, callback } => {
                 let Some(_turn) = cancel.run_until_cancelled(setup.queue.lock(path.into())).await else {
                     return reply(());

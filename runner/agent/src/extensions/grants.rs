@@ -84,6 +84,8 @@ pub fn for_call(call: &ZoneCall) -> (&'static str, Grant) {
         ZoneCall::CallShell { .. } => ("built-in shell", Grant::CallTools),
         ZoneCall::WithFile { .. } => ("withFileMutationQueue", Grant::CallTools),
 
+        // Only a level that has `Grant::CallTools` has this one, and a child needs both.
+        ZoneCall::ChildSession { .. } => ("pi command", Grant::Models),
         ZoneCall::SetModel { .. } => ("setModel", Grant::Models),
         ZoneCall::SetThinkingLevel { .. } => ("setThinkingLevel", Grant::Models),
         ZoneCall::AppendUsage { .. } => ("appendUsage", Grant::Models),

@@ -51,6 +51,7 @@ use crate::tools::MutationQueue;
 use zone::Attached;
 
 /// What extensions need before there is an agent.
+#[derive(Clone)]
 pub struct Setup {
     pub cwd: PathBuf,
     pub workspace: PathBuf,
@@ -101,6 +102,11 @@ impl Extensions {
             flag_handlers_ran: AtomicBool::new(false),
             open_prompts: Mutex::default(),
         }))
+    }
+
+    /// The same set-up with no zone attached, for a child session.
+    pub(crate) fn emptied(&self) -> Self {
+        Self::new(self.0.setup.clone())
     }
 
     /// Loads a zone's extensions from their files, in place of that zone's earlier ones. Zones may be attached side

@@ -73,6 +73,11 @@ impl SessionStore {
         }
     }
 
+    /// An empty session that never gets a file.
+    pub fn unsaved(&self, cwd: &Path) -> Session {
+        self.start(cwd, None, None, false)
+    }
+
     /// The file that a path, an id or the start of an id names. The sessions of `cwd` come first, the newest first.
     pub fn find(&self, name: &str, cwd: &Path) -> Result<PathBuf, SessionError> {
         if name.contains('/') || name.ends_with(".jsonl") {

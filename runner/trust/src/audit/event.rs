@@ -86,6 +86,13 @@ pub enum Event {
         model: String,
         verdict: Verdict,
     },
+    /// A zone's `pi` command. The child's own records carry `child` as their session.
+    ChildSession {
+        zone: Zone,
+        child: String,
+        model: String,
+        verdict: Verdict,
+    },
     /// A message from a zone that its grants do not cover.
     CallRefused {
         zone: Zone,
@@ -127,9 +134,10 @@ impl Verdict {
 impl Event {
     pub fn verdict(&self) -> Option<&Verdict> {
         match self {
-            Self::ToolCall { verdict, .. } | Self::Connection { verdict, .. } | Self::ModelCall { verdict, .. } => {
-                Some(verdict)
-            }
+            Self::ChildSession { verdict, .. }
+            | Self::ToolCall { verdict, .. }
+            | Self::Connection { verdict, .. }
+            | Self::ModelCall { verdict, .. } => Some(verdict),
             _ => None,
         }
     }
@@ -148,6 +156,7 @@ impl Event {
             | Self::Connection { zone, .. }
             | Self::SecretUsed { zone, .. }
             | Self::ModelCall { zone, .. }
+            | Self::ChildSession { zone, .. }
             | Self::CallRefused { zone, .. }
             | Self::ZoneStopped { zone, .. } => Some(*zone),
             _ => None,
@@ -173,6 +182,7 @@ impl Event {
             Self::Connection { .. } => "connection",
             Self::SecretUsed { .. } => "secret_used",
             Self::ModelCall { .. } => "model_call",
+            Self::ChildSession { .. } => "child_session",
             Self::CallRefused { .. } => "call_refused",
             Self::ZoneStopped { .. } => "zone_stopped",
             Self::Quarantined { .. } => "quarantined",
@@ -202,6 +212,7 @@ impl Event {
             Self::Connection { host, port, request: Some(request), .. } => format!("{host}:{port} {request}"),
             Self::SecretUsed { name, host, .. } => format!("{name} to {host}"),
             Self::ModelCall { model, .. } => model.clone(),
+            Self::ChildSession { child, model, .. } => format!("{child} on {model}"),
             Self::CallRefused { call, reason, .. } => format!("{call}: {reason}"),
             Self::ZoneStopped { reason, .. } => reason.clone(),
             Self::Quarantined { path, id } | Self::QuarantineRestored { path, id } => {
