@@ -2,15 +2,13 @@
 
 import { type Handlers, notify } from "../link.ts";
 import { offerCommand } from "../child/serve.ts";
-import type { Handlers } from "../link.ts";
 import type { Requests } from "../messages/extension.ts";
 import { overrideToolFactories } from "./builtins.ts";
 import { deliver } from "./bus.ts";
 import { current } from "./generation.ts";
 import { passUpdate, report } from "./host.ts";
 import { run } from "./jobs.ts";
-import { node } from "./libraries.ts";
-import { whenNodeStarts } from "./libraries.ts";
+import { node, whenNodeStarts } from "./libraries.ts";
 import { load } from "./loader.ts";
 import { apply } from "./mirror.ts";
 
