@@ -9,6 +9,7 @@ mod audit;
 mod command_line;
 mod extensions;
 mod guest_types;
+mod interface;
 mod models;
 mod network;
 mod policy;

@@ -6,13 +6,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod interface;
 mod measure;
 mod memory;
 mod runs;
 mod scale;
 
 fn main() {
-    let groups: [(&str, fn()); 9] = [
+    let groups: [(&str, fn()); 10] = [
         ("short-run", runs::short_run),
         ("turns", runs::further_turns),
         ("commands", runs::quick_commands),
@@ -22,6 +23,7 @@ fn main() {
         ("long-run", scale::long_run),
         ("workspace", scale::large_workspace),
         ("download", scale::download),
+        ("interface", interface::echo_and_idle),
     ];
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     measure::header();

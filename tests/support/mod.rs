@@ -10,6 +10,7 @@ pub mod model;
 pub mod rpc;
 pub mod scripted;
 pub mod servers;
+pub mod terminal;
 pub mod upstream;
 pub mod world;
 pub mod zones;

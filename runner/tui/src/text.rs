@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use ansi_to_tui::IntoText;
 use anstyle_parse::{DefaultCharAccumulator, Params, Parser, Perform};
+use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 use unicode_width::UnicodeWidthChar;
 
@@ -60,9 +61,14 @@ impl Clean {
     pub fn to_lines(&self) -> Vec<Line<'static>> {
         let text = self.0.replace('\t', TAB);
         if text.contains('\x1b')
-            && let Ok(parsed) = text.into_text()
+            && let Ok(mut parsed) = text.into_text()
             && !parsed.lines.is_empty()
         {
+            // A reset goes back to the style of the place where the text is shown.
+            for span in parsed.lines.iter_mut().flat_map(|line| &mut line.spans) {
+                let [fg, bg] = [span.style.fg, span.style.bg].map(|color| color.filter(|color| *color != Color::Reset));
+                span.style = Style { fg, bg, add_modifier: span.style.add_modifier, ..Style::new() };
+            }
             return parsed.lines;
         }
         Self::plain(&text).0.split('\n').map(|line| Line::raw(line.to_owned())).collect()

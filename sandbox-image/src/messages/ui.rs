@@ -208,7 +208,7 @@ pub enum Subject {
 }
 
 /// A part that is `None` keeps its built-in look.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
 pub struct Rendered {
     pub call: Option<Vec<String>>,

@@ -22,7 +22,7 @@ pub struct Command {
     pub source: SourceInfo,
     pub origin: Origin,
     pub(super) registered_as: String,
-    pub(super) completes: bool,
+    pub completes: bool,
     pub(super) extension: usize,
     pub(super) zone: Arc<Attached>,
 }

@@ -1,0 +1,256 @@
+//! What submitted text and the application's keys do. Each carries its origin: what reaches past a zone's own grants
+//! needs the user's word when a zone had a hand in it.
+
+use std::time::Duration;
+
+use picket_agent::settings::DoubleEscape;
+use picket_agent::{Delivery, Direction, Prompt, ShellLine};
+use picket_policy::Zone;
+use picket_trust::user::{Question, Topic};
+
+use super::{App, Session};
+use crate::commands::{self, Command, StationCommand};
+use crate::editor::Draft;
+use crate::external::ExternalEditor;
+use crate::keys::Action;
+use crate::screen::Screen;
+
+impl App {
+    /// The names and descriptions of all `/commands`.
+    pub(super) fn commands(&self) -> Vec<(String, String)> {
+        let own = commands::ALL.iter().map(|(_, name, description)| ((*name).to_owned(), (*description).to_owned()));
+        let others = self.session.iter().flat_map(|session| session.agent.commands());
+        let others = others.filter(|command| Command::named(&command.name).is_none());
+        own.chain(others.map(|command| (command.name, command.description.unwrap_or_default()))).collect()
+    }
+
+    pub(super) fn submit(&mut self, draft: Draft, follow_up: bool) {
+        let text = draft.text.trim().to_owned();
+        if text.is_empty() {
+            return;
+        }
+        self.stop_suggesting();
+        if let Some(early) = &mut self.early {
+            return early.push((draft, follow_up));
+        }
+        self.editor.remember(draft.clone());
+        self.transcript.follow();
+        let (word, argument) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
+        if let Some(command) = word.strip_prefix('/').and_then(Command::named) {
+            let argument = argument.trim().to_owned();
+            self.vouched(draft.zone.filter(|_| command.reaches_host()), &text, move |app| {
+                app.command(command, argument)
+            });
+        } else if text.starts_with('!') {
+            self.vouched(draft.zone, &text.clone(), move |app| app.shell(&text));
+        } else {
+            self.prompt(draft, text, follow_up);
+        }
+    }
+
+    /// Does `deed` at once if no zone is behind it, and otherwise when the user agrees.
+    fn vouched(&mut self, zone: Option<Zone>, what: &str, deed: impl FnOnce(&mut App) + Send + 'static) {
+        let Some(zone) = zone else { return deed(self) };
+        let question = Question {
+            topic: Topic::General,
+            asker: Some(zone),
+            title: format!("This came through an extension of the {zone} zone. Run it as you?"),
+            detail: what.to_owned(),
+            choices: vec!["Run it".to_owned(), "No".to_owned()],
+            safe_choice: 1,
+        };
+        // One such question at a time, so that a zone cannot bury the user in them.
+        if std::mem::replace(&mut self.vouching, true) {
+            return;
+        }
+        let interface = self.interface.clone();
+        self.interface.then(async move { interface.decide(question).await }, |app, choice| {
+            app.vouching = false;
+            if choice == Some(0) {
+                deed(app);
+            }
+        });
+    }
+
+    fn prompt(&mut self, draft: Draft, text: String, follow_up: bool) {
+        let Some(session) = &self.session else { return };
+        self.live.since = self.transcript.next_id();
+        let delivery = Some(if follow_up { Delivery::FollowUp } else { Delivery::Steer });
+        self.interface.then(session.agent.prompt(Prompt { delivery, ..Prompt::new(text) }), move |app, outcome| {
+            if outcome.is_err() && app.editor.field.is_empty() {
+                app.editor.set(&draft);
+            }
+            app.footer.is_current = false;
+            app.interface.complain(outcome.map(drop));
+        });
+    }
+
+    fn shell(&mut self, line: &str) {
+        let Some(Session { agent, .. }) = self.session.clone() else { return };
+        let private = line.starts_with("!!");
+        let command = line[if private { 2 } else { 1 }..].trim().to_owned();
+        if command.is_empty() || agent.is_bash_running() {
+            self.editor.set(&Draft { text: line.to_owned(), zone: None });
+            return self.activity.flash(if command.is_empty() {
+                "Type a command after the !"
+            } else {
+                "A command is still running"
+            });
+        }
+        self.begin_shell(&command, private);
+        let run = async move { agent.bash(ShellLine { command, exclude_from_context: private, id: None }).await };
+        self.interface.then(run, |app, outcome| {
+            app.activity.phase = None;
+            app.interface.complain(outcome.map(drop));
+        });
+    }
+
+    fn command(&mut self, command: Command, argument: String) {
+        let Some(session) = self.session.clone() else { return };
+        self.live.since = self.transcript.next_id();
+        let interface = self.interface.clone();
+        self.interface.then(async move { command.run(&argument, &interface, &session).await }, |app, outcome| {
+            app.footer.is_current = false;
+            app.interface.complain(outcome);
+        });
+    }
+
+    /// A first run has no key: go straight to where one is given.
+    pub(super) fn offer_login(&mut self) {
+        let has_no_key = |session: &Session| {
+            session.agent.model().is_none() && session.agent.parts().inference.available().is_empty()
+        };
+        if self.session.as_ref().is_some_and(has_no_key) && self.editor.field.is_empty() {
+            self.interface.say("No provider has a key yet. Choose one below, or later with /login.");
+            self.command(Command::Station(StationCommand::Login), String::new());
+        }
+    }
+
+    /// `zone` is set when the user did not press the action's key: a zone made it up.
+    pub(super) fn act(&mut self, action: Action, zone: Option<Zone>) {
+        let page = self.page as isize;
+        match action {
+            Action::Interrupt => self.interrupt(),
+            Action::Clear => {
+                self.editor.take();
+                self.activity.flash(format!("{} twice quits", self.bindings.label(Action::Clear)));
+            }
+            Action::Exit => self.interface.quit(0),
+            Action::Suspend => self.vouched(zone, "Suspend Picket", Self::suspend),
+            Action::ExternalEditor => {
+                self.vouched(zone, "Open the message in your editor, on the host", Self::edit_outside)
+            }
+            Action::Copy => self.vouched(zone, "/copy", |app| app.command(Command::Copy, String::new())),
+            Action::Dequeue => self.take_back_queue(),
+            Action::SelectModel => self.command(Command::Model, String::new()),
+            Action::NewSession => self.command(Command::New, String::new()),
+            Action::Tree => self.command(Command::Tree, String::new()),
+            Action::Fork => self.command(Command::Fork, String::new()),
+            Action::Resume => self.command(Command::Resume, String::new()),
+            Action::NextModel => self.cycle_model(Direction::Forward),
+            Action::PreviousModel => self.cycle_model(Direction::Backward),
+            Action::CycleThinking => match self.session.as_ref().map(|session| session.agent.cycle_thinking_level()) {
+                Some(Ok(None)) => self.activity.flash("This model does not think"),
+                Some(outcome) => self.interface.complain(outcome.map(drop)),
+                None => {}
+            },
+            Action::ToggleThinking => {
+                self.thinking_folded = !self.thinking_folded;
+                self.transcript.invalidate();
+            }
+            Action::ExpandTools => self.set_expanded(!self.expanded),
+            Action::PageUp => self.transcript.scroll_by(-page),
+            Action::PageDown => self.transcript.scroll_by(page),
+            Action::HalfPageUp => self.transcript.scroll_by(-page / 2),
+            Action::HalfPageDown => self.transcript.scroll_by(page / 2),
+            Action::LineUp => self.transcript.scroll_by(-1),
+            Action::LineDown => self.transcript.scroll_by(1),
+            Action::PreviousPrompt => self.transcript.show_prompt(false),
+            Action::NextPrompt => self.transcript.show_prompt(true),
+            Action::Top => self.transcript.show_start(),
+            Action::Bottom => self.transcript.follow(),
+            _ => {}
+        }
+    }
+
+    fn interrupt(&mut self) {
+        let Some(Session { agent, .. }) = self.session.clone() else { return };
+        if !agent.is_idle() || agent.is_bash_running() {
+            self.series = None;
+            self.abort();
+        } else if self.presses(Action::Interrupt) == 2 && self.editor.field.is_empty() {
+            match agent.settings().double_escape_action {
+                DoubleEscape::Tree => self.command(Command::Tree, String::new()),
+                DoubleEscape::Fork => self.command(Command::Fork, String::new()),
+                DoubleEscape::None => {}
+            }
+        }
+    }
+
+    pub(super) fn abort(&mut self) {
+        self.take_back_queue();
+        if let Some(session) = &self.session {
+            session.agent.abort_bash();
+            session.agent.interrupt();
+        }
+    }
+
+    fn take_back_queue(&mut self) {
+        let Some(queued) = self.session.as_ref().map(|session| session.agent.clear_queue()) else { return };
+        let draft = self.editor.draft();
+        let texts: Vec<_> = [queued.steering, queued.follow_up, vec![draft.text.clone()]].concat();
+        if texts.len() > 1 {
+            self.editor.set(&Draft { text: texts.join("\n\n").trim_end().to_owned(), ..draft });
+        }
+    }
+
+    fn cycle_model(&mut self, direction: Direction) {
+        let Some(Session { agent, .. }) = self.session.clone() else { return };
+        self.interface.then(async move { agent.cycle_model(direction).await }, |app, outcome| match outcome {
+            Ok(None) => app.activity.flash("There is no other model"),
+            outcome => app.interface.complain(outcome.map(drop)),
+        });
+    }
+
+    pub fn copy(&mut self, text: &str) {
+        if let Some(screen) = &mut self.screen {
+            self.interface.complain(screen.copy(text));
+            self.activity.flash("Copied");
+        }
+    }
+
+    fn retake_terminal(&mut self) {
+        match Screen::take() {
+            Ok(screen) => self.screen = Some(screen),
+            Err(error) => {
+                self.interface.complain(Err(format!("cannot take the terminal back: {error}")));
+                self.interface.quit(1);
+            }
+        }
+        self.dialogs.iter_mut().for_each(|dialog| dialog.guard());
+    }
+
+    fn suspend(&mut self) {
+        self.screen = None;
+        let stopped = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
+        self.interface.complain(stopped.map_err(|error| format!("cannot suspend: {error}")));
+        // The process stops well within this time, and goes on from here when the shell resumes it.
+        self.interface.then(tokio::time::sleep(Duration::from_millis(100)), |app, ()| app.retake_terminal());
+    }
+
+    fn edit_outside(&mut self) {
+        let (Some(session), Some(workspace)) = (&self.session, &self.workspace) else { return };
+        let editor = match ExternalEditor::find(session.agent.settings().external_editor.clone(), workspace.root.root())
+        {
+            Ok(editor) => editor,
+            Err(error) => return self.interface.complain(Err(error)),
+        };
+        let (draft, state) = (self.editor.draft(), self.paths.state());
+        self.screen = None;
+        self.interface.then(async move { editor.edit(&draft.text, &state).await }, move |app, edited| {
+            app.retake_terminal();
+            let outcome = edited.map(|text| app.editor.set(&Draft { text, zone: draft.zone }));
+            app.interface.complain(outcome);
+        });
+    }
+}

@@ -1,0 +1,180 @@
+//! One frame. Everything that a zone can influence is drawn first, inside its own area. The host's frame and bar come
+//! last, in colours that no theme sets and with lines that nothing else may use.
+
+use picket_image::messages::ui::Slot;
+use picket_models::ThinkingLevel;
+use ratatui::Frame;
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Margin, Position, Rect};
+use ratatui::style::{Color, Style};
+use ratatui::text::Line;
+use ratatui::widgets::{Block, BorderType, Clear, Widget};
+
+use super::App;
+use crate::dialog::Owner;
+use crate::lines::{self, Lines};
+use crate::theme::Token;
+use crate::transcript::Context;
+
+/// Double lines, U+2550 to U+256C, are the host's. Anywhere else they become these.
+const SINGLE_LINES: &str = "─│┌┌┌┐┐┐└└└┘┘┘├├├┤┤┤┬┬┬┴┴┴┼┼┼";
+
+/// Takes up to `rows` off the bottom of `free`.
+fn take(free: &mut Rect, rows: usize) -> Rect {
+    let height = u16::try_from(rows).unwrap_or(u16::MAX).min(free.height);
+    free.height -= height;
+    Rect { y: free.bottom(), height, ..*free }
+}
+
+fn stack(lines: &[Line<'static>], most: u16, free: &mut Rect, buffer: &mut Buffer) {
+    lines::draw(lines, take(free, lines.len().min(most.into())), buffer);
+}
+
+impl App {
+    pub(super) fn draw(&mut self, frame: &mut Frame) {
+        let whole = frame.area();
+        if std::mem::replace(&mut self.size, whole.as_size()).width != whole.width {
+            self.transcript.invalidate();
+        }
+        let (buffer, width, share) = (frame.buffer_mut(), usize::from(whole.width), whole.height / 4);
+        let mut free = whole;
+        let bar = take(&mut free, 1);
+        let below_bar = free;
+        let host_asks = self.dialogs.first().is_some_and(|dialog| dialog.is_hosts());
+        if !host_asks {
+            let footer = self.zones.topmost(&Slot::Footer).map(|footer| footer.component.lines.clone());
+            stack(&footer.unwrap_or_else(|| self.footer_lines(width)), share, &mut free, buffer);
+            stack(&self.zones.widgets(&Slot::BelowEditor), share, &mut free, buffer);
+        }
+        let before = free;
+        let mut cursor = self.draw_input(&mut free, buffer);
+        let input = Rect { y: free.bottom(), height: before.height - free.height, ..before };
+        if !host_asks {
+            stack(&self.zones.widgets(&Slot::AboveEditor), whole.height / 3, &mut free, buffer);
+        }
+        stack(&self.activity_lines(width), whole.height / 2, &mut free, buffer);
+        self.draw_transcript(free, buffer);
+        if self.dialogs.is_empty() {
+            self.draw_overlays(below_bar, buffer);
+            cursor = cursor.filter(|_| self.zones.focus().is_none());
+        }
+
+        for cell in &mut buffer.content {
+            let double = cell.symbol().chars().find(|line| ('\u{2550}'..='\u{256C}').contains(line));
+            if let Some(single) = double.and_then(|line| SINGLE_LINES.chars().nth(line as usize - 0x2550)) {
+                cell.set_char(single);
+            }
+        }
+        if let Some(Owner::Host { label, decides }) = self.dialogs.first().map(|dialog| &dialog.owner) {
+            let style = Style::new().fg(if *decides { Color::Yellow } else { Color::Cyan });
+            let title = lines::span(&format!(" {label} "), style.bold());
+            Block::bordered().border_type(BorderType::Double).border_style(style).title(title).render(input, buffer);
+        }
+        lines::draw([&self.bar(width)], bar, buffer);
+        self.selection.iter_mut().for_each(|selection| selection.draw(buffer));
+        for cell in &mut buffer.content {
+            (cell.fg, cell.bg) = (self.depth.fit(cell.fg), self.depth.fit(cell.bg));
+        }
+        if let Some(cursor) = cursor {
+            frame.set_cursor_position(cursor);
+        }
+    }
+
+    /// Draws what has the keys: a dialog, a zone's component or editor, or the host's editor.
+    fn draw_input(&mut self, free: &mut Rect, buffer: &mut Buffer) -> Option<Position> {
+        let width = usize::from(free.width);
+        let border = self.theme.fg(Token::Border);
+        let heading =
+            |name: &str, zone| lines::rule(lines::span(&format!("{name} · {zone} zone"), border).into(), border, width);
+        if let Some(dialog) = self.dialogs.first_mut() {
+            let (theme, sides) = if dialog.is_hosts() { (&self.host_theme, 2) } else { (&self.theme, 1) };
+            let layout = dialog.layout(
+                free.width.saturating_sub(2 * sides),
+                free.height.saturating_sub(2),
+                theme,
+                &self.bindings,
+            );
+            let area = take(free, usize::from(layout.height()) + 2);
+            if let Owner::Extension { name, zone } = &dialog.owner {
+                lines::draw([&heading(name, *zone)], area, buffer);
+                stack(&[lines::rule(Line::default(), border, width)], 1, &mut { area }, buffer);
+            }
+            return dialog.draw(&layout, area.inner(Margin::new(sides, 1)), buffer);
+        }
+        if let Some(shown) = self.zones.topmost(&Slot::Dialog) {
+            // A component that is too tall loses its top, as it would on a terminal that scrolls.
+            let lines = &shown.component.lines;
+            stack(&lines[lines.len().saturating_sub(free.height.saturating_sub(1).into())..], u16::MAX, free, buffer);
+            stack(&[heading(&shown.component.extension, shown.remote.peer.zone)], 1, free, buffer);
+            return None;
+        }
+        if let Some(lines) = self.zones.editor().and_then(|remote| remote.editor.as_ref()) {
+            stack(lines, free.height * 2 / 3, free, buffer);
+            return None;
+        }
+        self.draw_editor(free, buffer)
+    }
+
+    fn draw_editor(&mut self, free: &mut Rect, buffer: &mut Buffer) -> Option<Position> {
+        let width = usize::from(free.width);
+        if let Some(suggestions) = &self.suggestions {
+            stack(&suggestions.list.render(width, self.suggestion_rows, &self.theme), free.height / 2, free, buffer);
+        }
+        let draft = self.editor.draft();
+        let style = self.theme.fg(match self.footer.thinking {
+            _ if draft.text.starts_with('!') => Token::BashMode,
+            None | Some(ThinkingLevel::Off) => Token::ThinkingOff,
+            Some(ThinkingLevel::Minimal) => Token::ThinkingMinimal,
+            Some(ThinkingLevel::Low) => Token::ThinkingLow,
+            Some(ThinkingLevel::Medium) => Token::ThinkingMedium,
+            Some(ThinkingLevel::High) => Token::ThinkingHigh,
+            Some(ThinkingLevel::Xhigh | ThinkingLevel::Max) => Token::ThinkingXhigh,
+        });
+        let label = match draft.text.as_bytes() {
+            [b'!', b'!', ..] => "shell in the sandbox, kept from the model",
+            [b'!', ..] => "shell in the sandbox",
+            _ => "",
+        };
+        stack(&[lines::rule(Line::default(), style, width)], 1, free, buffer);
+        let rows = self.editor.field.height(free.width.saturating_sub(1), (free.height / 3).max(3));
+        let area = take(free, rows.into());
+        stack(&[lines::rule(Line::styled(label, style), style, width)], 1, free, buffer);
+        self.editor.field.draw(Rect { x: area.x + 1, width: area.width.saturating_sub(1), ..area }, buffer)
+    }
+
+    fn draw_transcript(&mut self, area: Rect, buffer: &mut Buffer) {
+        let header: Option<Lines> = self.zones.topmost(&Slot::Header).map(|header| header.component.lines.clone());
+        self.transcript.set_header(header);
+        let label = self.zones.working().and_then(|working| working.thinking_label.as_deref());
+        let mut context = Context {
+            width: area.width.into(),
+            theme: &self.theme,
+            bindings: &self.bindings,
+            highlighter: &mut self.highlighter,
+            expanded: self.expanded,
+            folded_thinking: self.thinking_folded.then_some(label.unwrap_or("Thinking…")),
+        };
+        self.page = area.height.saturating_sub(2).max(1);
+        let (lines, items) = self.transcript.view(area.height.into(), &mut context);
+        lines::draw(&lines, area, buffer);
+        self.ask_renderers(items);
+    }
+
+    fn draw_overlays(&self, within: Rect, buffer: &mut Buffer) {
+        for shown in self.zones.overlays() {
+            let Slot::Overlay { row, column, width, .. } = shown.component.slot else { continue };
+            let area = Rect::new(column, row, width, shown.component.lines.len() as u16).intersection(within);
+            if area.is_empty() {
+                continue;
+            }
+            // A wide character that reaches under the overlay would push its first column aside.
+            for left in area.rows().filter_map(|row| Some((row.x.checked_sub(1)?, row.y))) {
+                if Line::raw(buffer[left].symbol()).width() > 1 {
+                    buffer[left].set_char(' ');
+                }
+            }
+            Clear.render(area, buffer);
+            lines::draw(&shown.component.lines, area, buffer);
+        }
+    }
+}

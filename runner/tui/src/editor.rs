@@ -1,0 +1,129 @@
+//! The message editor: a field with history, folded pastes, and a record of who wrote in it.
+
+use picket_policy::Zone;
+
+use crate::field::Field;
+use crate::keys::{Action, Key, Keybindings};
+use crate::text::Clean;
+
+const KEPT_HISTORY: usize = 200;
+/// A paste past either size shows as a marker.
+const FOLDED_LINES: usize = 10;
+const FOLDED_CHARACTERS: usize = 1_000;
+
+/// Text with its origin: `zone` is set when a zone wrote any of it.
+#[derive(Clone, Debug, Default)]
+pub struct Draft {
+    pub text: String,
+    pub zone: Option<Zone>,
+}
+
+pub struct Editor {
+    pub field: Field,
+    zone: Option<Zone>,
+    /// Each marker, and the text that it stands for.
+    pastes: Vec<(String, String)>,
+    history: Vec<Draft>,
+    /// The place in the history, and what was being written before.
+    browsing: Option<(usize, Draft)>,
+}
+
+impl Default for Editor {
+    fn default() -> Self {
+        Self { field: Field::new(""), zone: None, pastes: Vec::new(), history: Vec::new(), browsing: None }
+    }
+}
+
+impl Editor {
+    pub fn draft(&self) -> Draft {
+        let text = self.pastes.iter().fold(self.field.text(), |text, (marker, paste)| text.replace(marker, paste));
+        Draft { text, zone: self.zone }
+    }
+
+    pub fn set(&mut self, draft: &Draft) {
+        self.field.set(&draft.text);
+        self.zone = draft.zone;
+    }
+
+    /// Empties the editor.
+    pub fn take(&mut self) -> Draft {
+        let draft = self.draft();
+        self.field = Field::new("");
+        (self.zone, self.browsing) = (None, None);
+        self.pastes.clear();
+        draft
+    }
+
+    /// Records that `zone` had a hand in the text. That holds until the editor is emptied.
+    pub fn touched_by(&mut self, zone: Option<Zone>) {
+        self.zone = zone.or(self.zone);
+    }
+
+    pub fn forget_origin(&mut self) {
+        self.zone = None;
+    }
+
+    pub fn paste(&mut self, text: &str) {
+        let text = Clean::plain(&text.replace("\r\n", "\n").replace('\r', "\n")).into_string();
+        let (lines, characters) = (text.lines().count(), text.chars().count());
+        if lines <= FOLDED_LINES && characters <= FOLDED_CHARACTERS {
+            return self.field.insert(&text);
+        }
+        let size = if lines > FOLDED_LINES { format!("{lines} lines") } else { format!("{characters} characters") };
+        let marker = format!("[paste #{}, {size}]", self.pastes.len() + 1);
+        self.field.insert(&marker);
+        self.pastes.push((marker, text));
+    }
+
+    pub fn remember(&mut self, draft: Draft) {
+        if self.history.last().is_none_or(|last| last.text != draft.text) {
+            self.history.push(draft);
+            self.history.drain(..self.history.len().saturating_sub(KEPT_HISTORY));
+        }
+    }
+
+    pub fn press(&mut self, key: Key, bindings: &Keybindings) {
+        let is = |action| bindings.is(key, action);
+        if is(Action::HistoryPrevious) || (is(Action::CursorUp) && self.field.on_first_row()) {
+            self.older();
+        } else if is(Action::HistoryNext) || (is(Action::CursorDown) && self.field.on_last_row()) {
+            self.newer();
+        } else if is(Action::NewLine) {
+            self.field.insert("\n");
+        } else if let Some(length) = self.marker_before_cursor().filter(|_| is(Action::DeleteBack)) {
+            let cursor = self.field.cursor();
+            self.field.replace(cursor - length, cursor, "");
+        } else {
+            self.field.press(key, bindings);
+        }
+    }
+
+    pub fn before_cursor(&self) -> String {
+        self.field.text().chars().take(self.field.cursor()).collect()
+    }
+
+    fn marker_before_cursor(&self) -> Option<usize> {
+        let mut markers = self.pastes.iter().map(|(marker, _)| marker);
+        markers.find(|marker| self.before_cursor().ends_with(*marker)).map(String::len)
+    }
+
+    fn older(&mut self) {
+        let (place, unsent) = self.browsing.take().unwrap_or_else(|| (self.history.len(), self.draft()));
+        let place = place.saturating_sub(1);
+        if let Some(entry) = self.history.get(place).cloned() {
+            self.set(&entry);
+            self.browsing = Some((place, unsent));
+        }
+    }
+
+    fn newer(&mut self) {
+        let Some((place, unsent)) = self.browsing.take() else { return };
+        match self.history.get(place + 1).cloned() {
+            Some(entry) => {
+                self.set(&entry);
+                self.browsing = Some((place + 1, unsent));
+            }
+            None => self.set(&unsent),
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The conversation on the screen. Only the items in view are rendered, and each keeps its lines until it changes.
+
+mod message;
+mod tool;
+
+use std::sync::Arc;
+
+use picket_image::messages::ui::Rendered;
+use picket_models::Message;
+use picket_trust::user::Notice;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use serde_json::Value;
+
+pub use self::tool::{Progress, ToolRow};
+use crate::keys::Keybindings;
+use crate::lines::{self, Lines};
+use crate::markdown::Highlighter;
+use crate::theme::Theme;
+
+/// The columns that [`panel`] takes for itself.
+const PANEL_EDGES: usize = 3;
+/// How far back a tool call is looked for when its result comes.
+const TOOL_REACH: usize = 1_000;
+
+pub enum Content {
+    /// The first item: the host's welcome, or a zone's header in its place.
+    Header {
+        own: Lines,
+        replacement: Option<Lines>,
+    },
+    /// Lines that are already styled.
+    Lines(Lines),
+    /// `live` while it streams or runs.
+    Message {
+        message: Arc<Message>,
+        live: bool,
+    },
+    Tool(ToolRow),
+    /// An extension's session entry. It shows only through a renderer.
+    Entry(Value),
+    /// `from` names the extension; the host's own notices have none.
+    Notice {
+        notice: Notice,
+        from: Option<String>,
+    },
+}
+
+/// What rendering depends on, beside an item's content.
+pub struct Context<'a> {
+    pub width: usize,
+    pub theme: &'a Theme,
+    pub bindings: &'a Keybindings,
+    pub highlighter: &'a mut Highlighter,
+    pub expanded: bool,
+    /// What stands for thinking that is folded.
+    pub folded_thinking: Option<&'a str>,
+}
+
+pub struct Item {
+    pub content: Content,
+    /// What a zone's renderer made of it.
+    pub remote: Rendered,
+    /// The epoch for which a zone was last asked; `None` once the content has changed.
+    pub asked: Option<u64>,
+    pub asking: bool,
+    lines: Option<(u64, Lines)>,
+}
+
+impl Item {
+    fn new(content: Content) -> Self {
+        Self { content, remote: Rendered::default(), asked: None, asking: false, lines: None }
+    }
+
+    pub fn change(&mut self) -> &mut Content {
+        (self.lines, self.asked) = (None, None);
+        &mut self.content
+    }
+
+    pub fn set_remote(&mut self, remote: Rendered) {
+        (self.remote, self.lines) = (remote, None);
+    }
+
+    fn lines(&mut self, epoch: u64, context: &mut Context) -> &Lines {
+        self.lines.take_if(|(rendered, _)| *rendered != epoch);
+        let render = || {
+            let mut lines = match &self.content {
+                Content::Header { replacement: Some(lines), .. } => lines.clone(),
+                Content::Header { own: lines, .. } | Content::Lines(lines) => {
+                    inset(lines::wrap_all(lines.iter().cloned(), context.width.saturating_sub(2)))
+                }
+                Content::Message { message, live } => message::render(message, *live, &self.remote, context),
+                Content::Tool(row) => row.render(&self.remote, context),
+                Content::Entry(_) => self.remote.body.as_deref().map(lines::foreign).unwrap_or_default(),
+                Content::Notice { notice, from } => message::notice(notice, from.as_deref(), context),
+            };
+            if !lines.is_empty() {
+                lines.push(Line::default());
+            }
+            (epoch, lines)
+        };
+        &self.lines.get_or_insert_with(render).1
+    }
+}
+
+/// An item's index and one of its lines.
+type Place = (usize, usize);
+
+#[derive(Default)]
+pub struct Transcript {
+    items: Vec<Item>,
+    /// The id of `items[0]`. Ids are never used twice.
+    first_id: u32,
+    /// Grows when every item must be rendered again.
+    epoch: u64,
+    /// The place at the top of the view; `None` while the view follows the end.
+    held: Option<Place>,
+    /// The place that was last at the top.
+    top: Place,
+    /// Rows to scroll by when the view is next laid out.
+    scroll: isize,
+}
+
+impl Transcript {
+    pub fn push(&mut self, content: Content) -> u32 {
+        self.items.push(Item::new(content));
+        self.next_id() - 1
+    }
+
+    /// Empties the transcript, and gives back the notices at its end that came since the item `since`.
+    pub fn clear(&mut self, since: u32) -> Vec<Content> {
+        let recent = self.next_id().saturating_sub(since) as usize;
+        let old = std::mem::replace(self, Self { first_id: self.next_id(), epoch: self.epoch, ..Self::default() });
+        let recent = old.items.into_iter().rev().take(recent).map(|item| item.content);
+        let mut notices: Vec<_> = recent.take_while(|content| matches!(content, Content::Notice { .. })).collect();
+        notices.reverse();
+        notices
+    }
+
+    pub fn next_id(&self) -> u32 {
+        self.first_id + self.items.len() as u32
+    }
+
+    pub fn set_header(&mut self, header: Option<Lines>) {
+        if let Some(item) = self.items.first_mut()
+            && matches!(&item.content, Content::Header { replacement, .. } if *replacement != header)
+            && let Content::Header { replacement, .. } = item.change()
+        {
+            *replacement = header;
+        }
+    }
+
+    pub fn item(&mut self, id: u32) -> Option<&mut Item> {
+        self.items.get_mut(id.checked_sub(self.first_id)? as usize)
+    }
+
+    pub fn newest_first(&mut self) -> impl Iterator<Item = &mut Item> {
+        self.items.iter_mut().rev()
+    }
+
+    /// The row of a tool call, to change it.
+    pub fn tool(&mut self, call_id: &str) -> Option<&mut ToolRow> {
+        let is_call = |item: &&mut Item| matches!(&item.content, Content::Tool(row) if row.call_id == call_id);
+        match self.newest_first().take(TOOL_REACH).find(is_call)?.change() {
+            Content::Tool(row) => Some(row),
+            _ => None,
+        }
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn invalidate(&mut self) {
+        self.epoch += 1;
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.held.is_none()
+    }
+
+    pub fn follow(&mut self) {
+        (self.held, self.scroll) = (None, 0);
+    }
+
+    pub fn show_start(&mut self) {
+        (self.held, self.scroll) = (Some((0, 0)), 0);
+    }
+
+    pub fn scroll_by(&mut self, rows: isize) {
+        self.scroll += rows;
+    }
+
+    /// Puts the user's previous or next message at the top.
+    pub fn show_prompt(&mut self, forward: bool) {
+        let is_prompt = |index: &usize| matches!(&self.items[*index].content, Content::Message { message, .. } if matches!(**message, Message::User(_)));
+        let (index, line) = self.held.unwrap_or(self.top);
+        self.held = if forward {
+            (index + 1..self.items.len()).find(is_prompt).map(|index| (index, 0))
+        } else {
+            Some(((0..(index + line.min(1)).min(self.items.len())).rfind(is_prompt).unwrap_or(0), 0))
+        };
+    }
+
+    /// The lines in view, and the ids of the items that they belong to.
+    pub fn view(&mut self, height: usize, context: &mut Context) -> (Lines, std::ops::Range<u32>) {
+        let end = self.back((self.items.len(), 0), height, context);
+        let from = self.held.unwrap_or(end);
+        let place = match std::mem::take(&mut self.scroll) {
+            rows @ ..0 => self.back(from, rows.unsigned_abs(), context),
+            rows => self.forward(from, rows.unsigned_abs(), context),
+        };
+        self.held = (place < end).then_some(place);
+        self.top = place.min(end);
+
+        let (mut index, mut skipped) = self.top;
+        let mut shown = Lines::new();
+        while shown.len() < height && index < self.items.len() {
+            let room = height - shown.len();
+            shown.extend(self.items[index].lines(self.epoch, context).iter().skip(skipped).take(room).cloned());
+            (index, skipped) = (index + 1, 0);
+        }
+        // An item with no lines yet may be waiting for its renderer, so a view that follows reaches to the last item.
+        let last = if self.held.is_none() { self.items.len() } else { index };
+        (shown, self.first_id + self.top.0 as u32..self.first_id + last as u32)
+    }
+
+    fn back(&mut self, (mut index, mut line): Place, rows: usize, context: &mut Context) -> Place {
+        while line < rows && index > 0 {
+            index -= 1;
+            line += self.items[index].lines(self.epoch, context).len();
+        }
+        (index, line.saturating_sub(rows))
+    }
+
+    fn forward(&mut self, (mut index, line): Place, rows: usize, context: &mut Context) -> Place {
+        let mut line = line + rows;
+        while let Some(item) = self.items.get_mut(index).filter(|_| line > 0) {
+            let Some(beyond) = line.checked_sub(item.lines(self.epoch, context).len()) else { break };
+            (index, line) = (index + 1, beyond);
+        }
+        (index, line)
+    }
+}
+
+fn inset(lines: Lines) -> Lines {
+    lines.into_iter().map(|line| lines::prefixed(Span::raw(" "), line)).collect()
+}
+
+/// Lines beside a coloured edge, on a background.
+fn panel(lines: Lines, edge: Style, background: Style) -> Lines {
+    lines.into_iter().map(|line| lines::prefixed(Span::styled("▎ ", edge), line).style(background)).collect()
+}

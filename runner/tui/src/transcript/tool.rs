@@ -1,0 +1,211 @@
+//! A tool call and its result: the built-in look, and the frame around a renderer's.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use picket_image::messages::ui::{Rendered, Subject};
+use picket_models::{Content, Message, ToolResultMessage, text_of};
+use ratatui::style::Style;
+use ratatui::text::Line;
+use serde_json::{Value, json};
+
+use super::{Context, PANEL_EDGES, panel};
+use crate::diff;
+use crate::keys::Action;
+use crate::lines::{self, Lines};
+use crate::text::Clean;
+use crate::theme::{Theme, Token};
+
+const FOLDED_LINES: usize = 8;
+const FOLDED_DIFF_LINES: usize = 60;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// The model has written so many bytes of the arguments.
+    Arriving(usize),
+    Waiting,
+    Running,
+    Done,
+    /// The run ended before the tool had a result.
+    Abandoned,
+}
+
+pub struct ToolRow {
+    pub call_id: String,
+    pub name: String,
+    pub args: Value,
+    /// A tool result message: partial while the tool runs.
+    pub result: Option<Arc<Message>>,
+    pub progress: Progress,
+}
+
+impl ToolRow {
+    fn outcome(&self) -> Option<&ToolResultMessage> {
+        match self.result.as_deref()? {
+            Message::ToolResult(result) => Some(result),
+            _ => None,
+        }
+    }
+
+    fn failed(&self) -> bool {
+        self.outcome().is_some_and(|result| result.is_error)
+    }
+
+    /// What a zone's renderer is given, once the arguments are whole.
+    pub fn subject(&self) -> Option<Subject> {
+        (!matches!(self.progress, Progress::Arriving(_))).then(|| Subject::Tool {
+            name: self.name.clone(),
+            call_id: self.call_id.clone(),
+            args: self.args.clone(),
+            result: self.outcome().map(|result| match &result.details {
+                Some(details) => json!({ "content": result.content, "details": details }),
+                None => json!({ "content": result.content }),
+            }),
+            started: self.progress != Progress::Waiting,
+            done: self.progress == Progress::Done,
+            failed: self.failed(),
+        })
+    }
+
+    pub(super) fn render(&self, remote: &Rendered, context: &mut Context) -> Lines {
+        let theme = context.theme;
+        let mut lines = remote.call.as_deref().map_or_else(|| self.call(context), lines::foreign);
+        lines.extend(remote.body.as_deref().map_or_else(|| self.body(context), lines::foreign));
+        let (edge, background) = match self.progress {
+            _ if remote.own_shell => return lines,
+            _ if self.failed() => (Token::Error, Token::ToolErrorBg),
+            Progress::Done => (Token::Success, Token::ToolSuccessBg),
+            Progress::Abandoned => (Token::Dim, Token::ToolPendingBg),
+            _ => (Token::Warning, Token::ToolPendingBg),
+        };
+        panel(lines, theme.fg(edge), theme.bg(background))
+    }
+
+    fn text_argument(&self, name: &str) -> &str {
+        self.args[name].as_str().unwrap_or_default()
+    }
+
+    fn call(&self, context: &Context) -> Lines {
+        let theme = context.theme;
+        let path = self.text_argument("path");
+        let (title, subject) = match self.name.as_str() {
+            name if matches!(self.progress, Progress::Arriving(_)) => (name, String::new()),
+            "bash" => ("$", self.text_argument("command").to_owned()),
+            name @ ("read" | "write" | "edit" | "ls") => (name, path.to_owned()),
+            name @ ("grep" | "find") if path.is_empty() => (name, self.text_argument("pattern").to_owned()),
+            name @ ("grep" | "find") => (name, format!("{} in {path}", self.text_argument("pattern"))),
+            name => (
+                name,
+                self.args
+                    .as_object()
+                    .filter(|args| !args.is_empty())
+                    .map(|_| self.args.to_string())
+                    .unwrap_or_default(),
+            ),
+        };
+        let style = if self.name == "bash" { theme.fg(Token::ToolTitle).bold() } else { theme.fg(Token::Accent) };
+        let mut lines: Lines = Clean::review(&subject).to_lines().into_iter().map(|line| line.style(style)).collect();
+        lines[0] =
+            lines::prefixed(lines::span(&format!("{title} "), theme.fg(Token::ToolTitle).bold()), lines[0].clone());
+        if let Some((note, last)) = self.note().zip(lines.last_mut()) {
+            last.push_span(lines::span(&format!("  {note}"), theme.fg(Token::Dim).not_bold()));
+        }
+        fold(lines, Keep::First(FOLDED_LINES), context)
+    }
+
+    fn note(&self) -> Option<String> {
+        match self.progress {
+            Progress::Arriving(bytes) => Some(format!("{} bytes so far", lines::short_count(bytes as u64))),
+            Progress::Abandoned => Some("not finished".to_owned()),
+            _ if self.failed() => Some("failed".to_owned()),
+            _ if self.name == "read" => {
+                let count = text_of(&self.outcome()?.content).lines().count();
+                let from = self.args["offset"].as_u64().map(|line| format!(" from line {line}")).unwrap_or_default();
+                Some(format!("{count} line{}{from}", if count == 1 { "" } else { "s" }))
+            }
+            _ => self
+                .outcome()?
+                .duration_ms
+                .filter(|took| *took >= 1_000)
+                .map(|took| format!("{:.1}s", took as f64 / 1e3)),
+        }
+    }
+
+    fn body(&self, context: &mut Context) -> Lines {
+        let theme = context.theme;
+        let Some(result) = self.outcome() else { return Lines::new() };
+        let output = text_of(&result.content);
+        let code = |text: &str, context: &mut Context| {
+            let language = Path::new(self.text_argument("path")).extension().unwrap_or_default().to_string_lossy();
+            let shown = if context.expanded { usize::MAX } else { FOLDED_LINES };
+            let head: String = text.split_inclusive('\n').take(shown).collect();
+            let mut lines = context.highlighter.highlight(&head, &language, theme);
+            lines.resize(text.lines().count().max(lines.len()), Line::default());
+            fold(lines, Keep::First(FOLDED_LINES), context)
+        };
+        let edit = result.details.as_ref().and_then(|details| details["diff"].as_str());
+        let mut lines = match (self.name.as_str(), edit) {
+            ("bash", _) => folded_output(&output, Keep::Last(FOLDED_LINES), theme.fg(Token::ToolOutput), context),
+            _ if result.is_error => folded_output(&output, Keep::First(FOLDED_LINES), theme.fg(Token::Error), context),
+            ("edit", Some(edit)) => fold(diff::render(edit, theme), Keep::First(FOLDED_DIFF_LINES), context),
+            ("write", _) => code(self.text_argument("content"), context),
+            ("read", _) if context.expanded => code(&output, context),
+            ("read", _) => Lines::new(),
+            _ => folded_output(&output, Keep::First(FOLDED_LINES), theme.fg(Token::ToolOutput), context),
+        };
+        lines.extend(images(&result.content, theme));
+        lines
+    }
+}
+
+pub(super) fn images(blocks: &[Content], theme: &Theme) -> Lines {
+    let describe = |block: &Content| match block {
+        Content::Image(image) => Some(lines::span(&format!("[{}]", image.mime_type), theme.fg(Token::Dim)).into()),
+        _ => None,
+    };
+    blocks.iter().filter_map(describe).collect()
+}
+
+/// The rows that stay when output is folded.
+#[derive(Clone, Copy)]
+pub(super) enum Keep {
+    First(usize),
+    Last(usize),
+}
+
+pub(super) fn folded_output(output: &str, keep: Keep, style: Style, context: &Context) -> Lines {
+    // A progress bar redraws its line after a carriage return: only the last state counts.
+    let last_state = |line: &str| line.rsplit('\r').find(|state| !state.is_empty()).unwrap_or_default().to_owned();
+    let rows: Vec<String> = output.trim_end().lines().map(last_state).collect();
+    if rows.is_empty() {
+        return Lines::new();
+    }
+    fold(Clean::styled(&rows.join("\n")).to_lines().into_iter().map(|line| line.style(style)).collect(), keep, context)
+}
+
+/// Wraps the lines and, unless tools are expanded, keeps only some and says how many are left out.
+fn fold(mut lines: Lines, keep: Keep, context: &Context) -> Lines {
+    let width = context.width.saturating_sub(PANEL_EDGES);
+    let (Keep::First(kept) | Keep::Last(kept)) = keep;
+    if context.expanded {
+        return lines::wrap_all(lines, width);
+    }
+    let cut = |lines: &mut Lines| {
+        let surplus = lines.len().saturating_sub(kept);
+        lines
+            .drain(if matches!(keep, Keep::First(_)) { lines.len() - surplus..lines.len() } else { 0..surplus })
+            .count()
+    };
+    let mut hidden = cut(&mut lines);
+    lines = lines::wrap_all(lines, width);
+    hidden += cut(&mut lines);
+    if hidden > 0 {
+        let (place, word) = if matches!(keep, Keep::First(_)) { (lines.len(), "more") } else { (0, "earlier") };
+        let (plural, key) = (if hidden == 1 { "" } else { "s" }, context.bindings.label(Action::ExpandTools));
+        lines.insert(
+            place,
+            lines::span(&format!("… {hidden} {word} line{plural} ({key})"), context.theme.fg(Token::Dim)).into(),
+        );
+    }
+    lines
+}
