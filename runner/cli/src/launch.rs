@@ -1,7 +1,6 @@
 //! A run of the agent: picks the mode, opens the session's folder, and hands the agent to the mode.
 
 use std::env;
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -17,7 +16,7 @@ use picket_trust::user::Topic;
 use picket_tui::text::Clean;
 
 use crate::arguments::{self, Cli, Mode, Usage};
-use crate::modes::{print, rpc};
+use crate::modes::{interactive, print, rpc};
 use crate::output;
 use crate::wiring::{Console, Front, Occasion, Run, Site};
 
@@ -29,7 +28,7 @@ pub async fn launch(flags: arguments::Run, paths: &Paths) -> anyhow::Result<Exit
         return help(flags, paths).await;
     }
     ensure!(flags.lacking.export.is_none(), "Picket has no HTML export. /export and the session file give JSONL");
-    let interactive = !flags.print && io::stdin().is_terminal() && io::stdout().is_terminal();
+    let interactive = !flags.print && interactive::on_terminal();
     if flags.session.resume && !(interactive && flags.mode == Mode::Text) {
         bail!(Usage("--resume picks a session on a terminal. Use --continue or --session here".to_owned()));
     }
@@ -42,6 +41,7 @@ pub async fn launch(flags: arguments::Run, paths: &Paths) -> anyhow::Result<Exit
             let run = Run::new(paths, flags, front.clone());
             conclude(&run, async { front.run(open(&run, chosen_session(&run)?).await?.0).await }).await
         }
+        Mode::Text if interactive => interactive::run(flags, paths).await,
         Mode::Text | Mode::Json => {
             let format = if flags.mode == Mode::Json { print::Format::Json } else { print::Format::Text };
             let (piped, front) = (print::piped_input()?, print::Front::new(format));

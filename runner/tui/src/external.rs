@@ -6,6 +6,8 @@ use std::process::ExitStatus;
 use std::{env, fs, io};
 
 use picket_trust::files::{self, FileError};
+use picket_trust::paths::Paths;
+use picket_trust::value::host_path;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EditorError {
@@ -30,7 +32,7 @@ pub struct ExternalEditor {
 }
 
 impl ExternalEditor {
-    pub fn find(setting: Option<String>, workspace: &Path) -> Result<Self, EditorError> {
+    pub fn find(setting: Option<String>, paths: &Paths, workspace: &Path) -> Result<Self, EditorError> {
         let named = [setting, env::var("VISUAL").ok(), env::var("EDITOR").ok()];
         let command =
             named.into_iter().flatten().find(|command| !command.trim().is_empty()).unwrap_or_else(|| "nano".into());
@@ -40,16 +42,14 @@ impl ExternalEditor {
         let is_inside = |path: &Path| {
             path.ancestors().any(|step| step.canonicalize().is_ok_and(|real| real.starts_with(workspace)))
         };
-        let path = env::var_os("PATH").unwrap_or_default();
-        let folders: Vec<PathBuf> =
-            env::split_paths(&path).filter(|folder| folder.is_absolute() && !is_inside(folder)).collect();
-        let program = folders.iter().map(|folder| folder.join(name)).find(|program| program.is_file());
+        let search_path = host_path(paths, workspace);
+        let program = env::split_paths(&search_path).map(|folder| folder.join(name)).find(|program| program.is_file());
         let program = program.ok_or_else(|| EditorError::Missing(name.clone()))?;
-        let mut paths = arguments.iter().map(PathBuf::from).filter(|path| path.is_absolute()).chain([program.clone()]);
-        if let Some(path) = paths.find(|path| is_inside(path)) {
+        let mut named = arguments.iter().map(PathBuf::from).filter(|path| path.is_absolute()).chain([program.clone()]);
+        if let Some(path) = named.find(|path| is_inside(path)) {
             return Err(EditorError::InWorkspace(path));
         }
-        Ok(Self { program, arguments: arguments.to_vec(), search_path: env::join_paths(folders).unwrap_or_default() })
+        Ok(Self { program, arguments: arguments.to_vec(), search_path })
     }
 
     /// Edits `text` in an empty folder under `state`, which is also the editor's current folder.

@@ -93,7 +93,7 @@ fn show(audit: &Audit, args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn row(record: &Record) -> [String; 6] {
+pub fn row(record: &Record) -> [String; 6] {
     let event = &record.event;
     let verdict = match (event.is_denial(), event.verdict()) {
         (true, _) => "denied",

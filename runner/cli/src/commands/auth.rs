@@ -103,7 +103,7 @@ async fn login(inference: &Inference, paths: &Paths, provider: &str, api_key: bo
     Ok(())
 }
 
-fn without_keyring(error: KeyringError, provider: Option<ProviderStatus>) -> anyhow::Error {
+pub fn without_keyring(error: KeyringError, provider: Option<ProviderStatus>) -> anyhow::Error {
     let variable =
         provider.and_then(|provider| provider.variable).map(|name| format!("set {name}, ")).unwrap_or_default();
     anyhow::anyhow!(

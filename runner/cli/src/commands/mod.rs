@@ -1,7 +1,7 @@
 //! The subcommands, one file each.
 
-mod audit;
-mod auth;
+pub mod audit;
+pub mod auth;
 mod completions;
 pub mod image;
 pub mod list_models;
@@ -10,7 +10,7 @@ mod profile;
 mod quarantine;
 mod reap;
 mod secret;
-mod trust;
+pub mod trust;
 
 use std::process::ExitCode;
 

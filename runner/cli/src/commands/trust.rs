@@ -13,6 +13,8 @@ use picket_trust::tree::printable;
 use serde_json::json;
 
 use super::audit::local_time;
+use crate::modes::interactive::on_terminal;
+use crate::modes::interactive::trust::browse;
 use crate::output::{self, Format};
 use crate::wiring::policy::Layers;
 
@@ -84,6 +86,9 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
             format.report(&json!({ "path": path, "level": Level::Denied }), || output::line(text))?;
         }
         Action::Revoke(target) => revoke(&trust, &target.path, format)?,
+        Action::List if !format.json && on_terminal() && !trust.list()?.is_empty() => {
+            return browse(&trust, paths).await;
+        }
         Action::List => list(&trust, paths, format)?,
         Action::Prune => {
             let pruned = trust.prune()?;
@@ -172,7 +177,7 @@ fn list(trust: &Trust, paths: &Paths, format: Format) -> anyhow::Result<()> {
 }
 
 /// Whether a stored decision still applies.
-fn state(trust: &Trust, path: &Path, level: Level, paths: &Paths) -> &'static str {
+pub fn state(trust: &Trust, path: &Path, level: Level, paths: &Paths) -> &'static str {
     if !path.is_dir() {
         return "gone";
     }

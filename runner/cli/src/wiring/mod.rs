@@ -10,6 +10,7 @@ pub mod policy;
 mod zones;
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use async_trait::async_trait;
@@ -53,7 +54,15 @@ pub struct Site {
     pub plan: Plan,
     pub ground: Arc<Ground>,
     pub parts: Parts,
+    withdrawn: Arc<AtomicBool>,
     _withdrawal: AbortOnDropHandle<()>,
+}
+
+impl Site {
+    /// The decision's level, until `pi trust` takes it away.
+    pub fn level(&self) -> Level {
+        if self.withdrawn.load(Ordering::Relaxed) { Level::Denied } else { self.plan.decision.level() }
+    }
 }
 
 /// Why a folder is opened, in the words of the `project_trust` event.
@@ -150,18 +159,26 @@ impl Run {
             audit: self.audit.clone(),
             user: self.front.clone(),
         };
-        let site = Arc::new(Site { _withdrawal: self.watch_trust(&plan, &ground), plan, ground, parts });
+        let withdrawn = Arc::<AtomicBool>::default();
+        let site = Arc::new(Site {
+            _withdrawal: self.watch_trust(&plan, &ground, withdrawn.clone()),
+            withdrawn,
+            plan,
+            ground,
+            parts,
+        });
         *self.site.lock() = Some(site.clone());
         Ok(site)
     }
 
     /// Stops the project's zone when `pi trust` takes its level away.
-    fn watch_trust(&self, plan: &Plan, ground: &Arc<Ground>) -> AbortOnDropHandle<()> {
+    fn watch_trust(&self, plan: &Plan, ground: &Arc<Ground>, withdrawn: Arc<AtomicBool>) -> AbortOnDropHandle<()> {
         let (run, decision, ground) = (self.this.upgrade(), plan.decision.clone(), ground.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
             let Some(run) = run.filter(|_| decision.resources().is_some()) else { return };
             let reason = run.trust.withdrawal(&decision).await;
             ground.revoke(Zone::Project, &reason);
+            withdrawn.store(true, Ordering::Relaxed);
             run.front.warn(Topic::Trust, format!("The project's extensions were stopped: {reason}."));
         }))
     }

@@ -240,8 +240,11 @@ impl App {
 
     fn edit_outside(&mut self) {
         let (Some(session), Some(workspace)) = (&self.session, &self.workspace) else { return };
-        let editor = match ExternalEditor::find(session.agent.settings().external_editor.clone(), workspace.root.root())
-        {
+        let editor = match ExternalEditor::find(
+            session.agent.settings().external_editor.clone(),
+            &self.paths,
+            workspace.root.root(),
+        ) {
             Ok(editor) => editor,
             Err(error) => return self.interface.complain(Err(error)),
         };

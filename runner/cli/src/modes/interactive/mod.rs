@@ -1,0 +1,129 @@
+//! Interactive mode: the terminal interface over a run.
+
+mod login;
+mod overview;
+pub mod trust;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use picket_agent::session::Session;
+use picket_agent::settings::SettingsStore;
+use picket_agent::{Agent, Prompt};
+use picket_policy::Level;
+use picket_sandbox::Engine;
+use picket_trust::files::Beneath;
+use picket_trust::paths::Paths;
+use picket_tui::{CommandError, Interface, Posture, StationCommand};
+
+use crate::commands::image::agrees_to_build;
+use crate::wiring::{Front, Run};
+use crate::{arguments, launch, output};
+
+/// How long extensions may take over `session_shutdown` once the user has quit.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+pub fn on_terminal() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
+pub async fn run(flags: arguments::Run, paths: &Paths) -> anyhow::Result<ExitCode> {
+    let settings = SettingsStore::load(paths, None)?.get();
+    let ui = Interface::start(paths).context("cannot take over the terminal")?;
+    ui.apply(settings).await;
+    let run = Run::new(paths, flags, Arc::new(ui.clone()));
+    launch::conclude(&run, async {
+        let opened = tokio::select! {
+            biased;
+            () = ui.quit_requested() => Ok(None),
+            opened = open(&ui, &run) => opened,
+        };
+        let (agent, prompts) = match opened {
+            Ok(Some(opened)) => opened,
+            other => {
+                let code = ui.close().await;
+                return other.map(|_| code.into());
+            }
+        };
+        let served = ui.run(&agent, Arc::new(Station { run: run.clone(), ui: ui.clone() }), prompts).await;
+        let code = ui.close().await;
+        if tokio::time::timeout(FAREWELL, agent.shutdown()).await.is_err() {
+            output::warning("An extension did not finish in time, and was stopped.");
+        }
+        let session = agent.session();
+        if session.file().is_some_and(|file| file.exists()) {
+            output::note(format!("To go on with this session: pi --session {}", session.id()));
+        }
+        Ok(served.map(|()| code.into())?)
+    })
+    .await
+}
+
+/// `None` when the user chose no session to resume.
+async fn open(ui: &Interface, run: &Arc<Run>) -> anyhow::Result<Option<(Agent, Vec<Prompt>)>> {
+    let Some(session) = session(ui, run).await? else { return Ok(None) };
+    let _progress = ui.progress("Starting");
+    let (agent, site) = launch::open(run, session).await?;
+    Ok(Some((agent, launch::prompts(run, &site, None).await?)))
+}
+
+async fn session(ui: &Interface, run: &Run) -> anyhow::Result<Option<Session>> {
+    if !run.flags.session.resume {
+        return launch::chosen_session(run).map(Some);
+    }
+    let cwd = launch::current_folder()?;
+    let store = run.sessions(&cwd)?;
+    Ok(ui.pick_session(&store, &cwd, None).await.map(|path| store.open(&path, &cwd)).transpose()?)
+}
+
+#[async_trait]
+impl Front for Interface {
+    async fn offer_image(&self, engine: &Engine, paths: &Paths, base: Option<&str>) -> anyhow::Result<bool> {
+        let agreed = agrees_to_build(self).await;
+        if agreed {
+            let progress = self.progress("Building the sandbox image");
+            engine.build_image(paths, base, &|line| progress.line(line)).await?;
+        }
+        Ok(agreed)
+    }
+}
+
+struct Station {
+    run: Arc<Run>,
+    ui: Interface,
+}
+
+#[async_trait]
+impl picket_tui::Station for Station {
+    fn posture(&self) -> Posture {
+        let site = self.run.site();
+        Posture {
+            trust: site.as_ref().map_or(Level::Denied, |site| site.level()),
+            network: site.map_or_else(|| "off".to_owned(), |site| overview::network(&site.plan.policy)),
+        }
+    }
+
+    fn workspace(&self) -> Option<Beneath> {
+        Some(self.run.site()?.plan.workspace.root.clone())
+    }
+
+    async fn run(&self, command: StationCommand, argument: &str, agent: &Agent) -> Result<(), CommandError> {
+        let Self { run, ui } = self;
+        let site = run.site().ok_or("the run is over")?;
+        let outcome = match command {
+            StationCommand::Login => login::log_in(argument, ui, agent, &run.paths).await,
+            StationCommand::Logout => login::log_out(argument, ui, agent).await,
+            StationCommand::Trust => trust::review_current(ui, run, agent).await,
+            StationCommand::Sandbox => {
+                ui.page("Sandbox", &overview::sandbox(&site)).await;
+                Ok(())
+            }
+            StationCommand::Audit => overview::audit(argument, ui, run).await,
+        };
+        Ok(outcome.map_err(|error| format!("{error:#}"))?)
+    }
+}

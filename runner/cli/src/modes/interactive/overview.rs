@@ -1,0 +1,93 @@
+//! What the bar, `/sandbox` and `/audit` say about the run.
+
+use std::collections::VecDeque;
+
+use bytesize::ByteSize;
+use picket_policy::{Policy, Unlisted};
+use picket_sandbox::{Access, Mount, Source};
+use picket_trust::audit::Filter;
+use picket_trust::tree::printable;
+use picket_tui::text::Clean;
+use picket_tui::{Interface, Row};
+
+use crate::commands::audit;
+use crate::wiring::{Run, Site};
+
+const AUDIT_ROWS: usize = 1_000;
+
+pub(super) fn network(policy: &Policy) -> String {
+    let asks = policy.network.unlisted.value == Unlisted::Ask;
+    match (policy.network.allow.len() + policy.network.forward.len(), asks) {
+        (0, false) => "off".to_owned(),
+        (0, true) => "asks".to_owned(),
+        (count, false) => format!("{count} allowed"),
+        (count, true) => format!("{count} + asks"),
+    }
+}
+
+fn describe(mount: &Mount) -> String {
+    let state = match mount.source {
+        Source::Host { access: Access::Write, .. } => "writable",
+        Source::Host { access: Access::Read, .. } => "read-only",
+        Source::EmptyFolder | Source::EmptyFile => "hidden",
+    };
+    format!("  {} ({state})", printable(&mount.target))
+}
+
+pub(super) fn sandbox(site: &Site) -> String {
+    let sandbox = &site.ground.sandbox;
+    let limits = sandbox.limits();
+    let mut lines = vec![
+        format!("Image: {}", sandbox.image().name),
+        format!(
+            "Limits of each zone: {} of memory, {} CPUs, {} processes",
+            ByteSize(limits.memory),
+            limits.cpus,
+            limits.pids
+        ),
+        format!("Network: {}", network(&site.plan.policy)),
+    ];
+    let rules = site
+        .plan
+        .policy
+        .entries()
+        .into_iter()
+        .filter(|entry| entry.key.starts_with("network.") || entry.key.starts_with("secrets."));
+    lines.extend(rules.map(|entry| format!("  {} = {} ({})", entry.key, entry.value, entry.source)));
+    let peers = site.parts.extensions.peers();
+    for zone in sandbox.zones() {
+        let Some(container) = zone.current() else { continue };
+        lines.extend([String::new(), format!("The {} zone, in the container {}", zone.zone(), container.name)]);
+        for peer in peers.iter().filter(|peer| peer.zone == zone.zone()) {
+            let names: Vec<_> = peer.origins.iter().map(|origin| origin.name()).collect();
+            lines.push(format!("  Extensions, {}: {}", peer.level, names.join(", ")));
+        }
+        lines.extend(container.mounts.iter().map(describe));
+    }
+    lines.iter().map(|line| format!("{}\n", Clean::review_line(line))).collect()
+}
+
+/// The run's newest records, to search. `/audit denied` leaves out the rest.
+pub(super) async fn audit(argument: &str, ui: &Interface, run: &Run) -> anyhow::Result<()> {
+    let filter =
+        Filter { denied: argument.ends_with("denied"), run: Some(run.audit.run_id().to_owned()), ..Filter::default() };
+    let (log, mut records) = (run.audit.clone(), VecDeque::new());
+    let read = move || {
+        let keep = |record| {
+            records.push_front(record);
+            records.truncate(AUDIT_ROWS);
+        };
+        log.read(&filter, keep).map(|_| records)
+    };
+    let records = tokio::task::spawn_blocking(read).await??;
+    let row = |record| {
+        let [time, _, zone, event, verdict, detail] = audit::row(record);
+        Row::new(format!("{} {zone:7} {event:16} {verdict:7}", &time[time.len() - 8..]), detail)
+    };
+    let mut selected = 0;
+    while let Some(index) = ui.pick("Audit log of this run", records.iter().map(row).collect(), selected).await {
+        ui.page("Audit record", &serde_json::to_string_pretty(&records[index])?).await;
+        selected = index;
+    }
+    Ok(())
+}
