@@ -79,6 +79,8 @@ impl Mounted {
         let (hide, private) = (patterns(&policy.hide), patterns(&policy.private));
         let linked_in = |path: PathBuf| fs::canonicalize(path).ok().filter(|path| extent.trees.holder(path).is_some());
         let own_files = AGENT_FILES.iter().map(|name| paths.agent.join(name)).chain([paths.home.join(".gitconfig")]);
+        // After a crash, the reaper runs this binary again.
+        let own_files = own_files.chain(std::env::current_exe().ok());
         let rules = Rules {
             workspace: root.to_owned(),
             home: paths.home.clone(),
