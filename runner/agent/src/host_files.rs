@@ -4,23 +4,23 @@
 //! whatever lies there is opened beneath the folder's handle, so a link that is swapped in meanwhile gains nothing.
 
 use std::ffi::OsString;
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, fs};
 
 use cap_std::fs::{Dir, OpenOptions};
 use picket_policy::Policy;
 use picket_trust::files::{Beneath, FileError, TEXT_LIMIT, decode};
+use picket_trust::hidden::HiddenPaths;
+use picket_trust::paths::Paths;
 
 const MAX_LINKS: usize = 40;
 
-type Hidden = dyn Fn(&Path) -> bool + Send + Sync;
-
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct HostFiles {
     confined: Vec<Beneath>,
-    hidden: Option<Arc<Hidden>>,
+    hidden: Option<Arc<HiddenPaths>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,12 +47,8 @@ impl Located {
 
 impl HostFiles {
     /// Confines the workspace, and refuses what policy hides there: what the host reads may reach a zone or a model.
-    pub fn for_workspace(workspace: &Beneath, policy: &Policy) -> Self {
-        let root = workspace.root().to_owned();
-        let patterns: Vec<_> = policy.sandbox.hide.iter().map(|pattern| pattern.value.clone()).collect();
-        let hidden = move |real: &Path| {
-            real.strip_prefix(&root).is_ok_and(|relative| patterns.iter().any(|pattern| pattern.covers(relative)))
-        };
+    pub fn for_workspace(workspace: &Beneath, policy: &Policy, paths: &Paths) -> Self {
+        let hidden = HiddenPaths::new(workspace.root(), policy, paths);
         Self { confined: vec![workspace.clone()], hidden: Some(Arc::new(hidden)) }
     }
 
@@ -92,7 +88,7 @@ impl HostFiles {
         if let Some(root) = bound.filter(|root| !real.starts_with(root)) {
             return Err(FileError::Outside { path: path.to_owned(), root: root.to_owned() });
         }
-        if self.hidden.as_ref().is_some_and(|hidden| hidden(&real)) {
+        if self.hidden.as_ref().is_some_and(|hidden| hidden.covers(&real)) {
             let cause = io::Error::new(io::ErrorKind::PermissionDenied, "policy hides it (sandbox.hide)");
             return Err(FileError::reading(path)(cause));
         }
@@ -160,12 +156,6 @@ impl HostFiles {
             let _ = file.dir().remove_file(&draft);
             FileError::writing(path)(cause)
         })
-    }
-}
-
-impl fmt::Debug for HostFiles {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("HostFiles").field("confined", &self.confined).finish_non_exhaustive()
     }
 }
 

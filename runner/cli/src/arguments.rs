@@ -148,6 +148,9 @@ pub struct ResourceFlags {
     /// Load no extensions but those of -e and of the team profile (-ne)
     #[arg(long)]
     pub no_extensions: bool,
+    /// Fetch no missing package
+    #[arg(long)]
+    pub offline: bool,
     /// Load a skill
     #[arg(long, value_name = "PATH")]
     pub skill: Vec<String>,
@@ -224,13 +227,11 @@ pub struct LackingFlags {
     pub tui_mode: Option<String>,
     #[arg(long, hide = true)]
     pub verbose: bool,
-    // These three ask for what is always so.
+    // These two ask for what is always so.
     #[arg(long, hide = true)]
     no_themes: bool,
     #[arg(long, hide = true)]
     no_mcp: bool,
-    #[arg(long, hide = true)]
-    offline: bool,
 }
 
 const LONG_FORMS: [(&str, &str); 8] = [

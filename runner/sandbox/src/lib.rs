@@ -17,7 +17,7 @@ mod zone;
 
 pub use engine::Engine;
 pub use error::SandboxError;
-pub use image::Image;
+pub use image::{Image, npm_registries};
 pub use mount::{Access, Identity, Mount, Source};
 pub use reaper::reap;
 pub use sandbox::{Limits, Sandbox, Settings};

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use picket_trust::hidden::HiddenPaths;
 use picket_trust::project::Resources as Project;
 use picket_trust::tree::{Snapshot, Snapshots, Tree};
 use sha2::{Digest, Sha256};
 
 use super::discovery::{Discovery, Found, Whose};
 use super::imports::code_of;
-use super::loader::unique;
 use super::mounts::{Mounts, ReadOnly};
 use super::walk::Kind;
 use super::{Loader, ResourceError, SourceInfo, SourceOrigin};
@@ -93,7 +93,7 @@ impl Loader<'_> {
             let digest = hex::encode(Sha256::digest(reader.read(&path, CODE_LIMIT)?.ok_or_else(missing)?));
             files.push(ExtensionFile { path, source: found.source, digest });
         }
-        Ok(Code { files, mounts: mounts.finish(), snapshot, warnings: unique(warnings) })
+        Ok(Code { files, mounts: mounts.finish(), snapshot, warnings })
     }
 
     /// The tools can write the workspace, so code that gates them cannot run from there.
@@ -104,8 +104,8 @@ impl Loader<'_> {
         if roots.is_empty() {
             return Ok(None);
         }
-        let hidden = |path: &Path| self.policy.sandbox.hide.iter().any(|pattern| pattern.value.covers(path));
-        let tree = Tree::scan(self.workspace, &roots, &hidden)?;
+        let hidden = HiddenPaths::new(self.workspace.root(), self.policy, self.paths);
+        let tree = Tree::scan(self.workspace, &roots, &|path| hidden.covers(path))?;
         Ok(Some(Snapshots::new(self.paths).take(self.workspace, &tree)?))
     }
 

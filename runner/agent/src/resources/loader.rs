@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexSet;
 use picket_policy::Policy;
 use picket_trust::files::Beneath;
 use picket_trust::paths::Paths;
@@ -50,20 +49,22 @@ pub struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    /// The packages that the flags and the settings name and that have yet to be fetched.
+    /// The packages that have yet to be fetched: the project's, or with no project those of everybody else.
     pub fn missing_packages(&self, project: Option<&Project>) -> Vec<Package> {
-        let flags = self.flags.extensions.iter().map(|source| (Whose::Flags, source.clone()));
-        let configured = self.owners(project).flat_map(|whose| {
-            let packages = self.settings_of(whose, &mut Vec::new()).packages;
-            packages.into_iter().map(move |package| (whose, package.source().to_owned()))
-        });
-        let packages = flags.chain(configured).filter_map(|(whose, spec)| match Source::parse(&spec) {
-            Ok(Source::Remote(remote)) => {
-                Some(self.place(Package::new(&spec, remote, whose.owner(), self.paths), whose))
+        let owners = match project {
+            Some(project) => vec![Whose::Project(project)],
+            None => self.owners(None).chain([Whose::Flags]).collect(),
+        };
+        let mut missing = Vec::new();
+        for whose in owners {
+            for setting in self.settings_of(whose, &mut Vec::new()).packages {
+                if let Ok(Source::Remote(remote)) = Source::parse(setting.source()) {
+                    missing.push(self.place(Package::new(setting.source(), remote, whose.owner(), self.paths), whose));
+                }
             }
-            _ => None,
-        });
-        packages.filter(|package| !package.is_installed()).collect()
+        }
+        missing.retain(|package| !package.is_installed());
+        missing
     }
 
     /// Skills, prompt templates and instructions. A broken file is skipped with a warning; a flag that names nothing
@@ -90,7 +91,6 @@ impl Loader<'_> {
         resources.system_prompt = self.instructions(self.flags.system_prompt.as_slice(), "SYSTEM.md", project)?;
         let addition = self.instructions(&self.flags.append_system_prompt, "APPEND_SYSTEM.md", project)?;
         resources.append_system_prompt = addition.unwrap_or_default();
-        resources.warnings = unique(resources.warnings);
         Ok(resources)
     }
 
@@ -178,7 +178,10 @@ impl Loader<'_> {
     fn settings_of(&self, whose: Whose, warnings: &mut Vec<String>) -> ResourceSettings {
         let (team, user) = (self.settings.team_resources(), self.settings.user_resources());
         let (mut own, above) = match whose {
-            Whose::Flags => Default::default(),
+            Whose::Flags => {
+                let packages = self.flags.extensions.iter().cloned().map(PackageSetting::Source).collect();
+                (ResourceSettings { packages, ..ResourceSettings::default() }, Vec::new())
+            }
             Whose::Project(_) => (self.settings.project_resources(), [team.packages, user.packages].concat()),
             Whose::User => (user, team.packages),
             Whose::Team(_) => (team, Vec::new()),
@@ -210,8 +213,4 @@ impl Loader<'_> {
     pub(super) fn absolute(&self, written: &str) -> PathBuf {
         normalize(&self.cwd.join(self.paths.expand(written.trim())))
     }
-}
-
-pub(super) fn unique(warnings: Vec<String>) -> Vec<String> {
-    warnings.into_iter().collect::<IndexSet<_>>().into_iter().collect()
 }

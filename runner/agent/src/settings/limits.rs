@@ -19,6 +19,7 @@ pub const LACKING: &[&str] = &[
     "fullscreenExitOutput",
     "fullscreenScrollbar",
     "fullscreenWheelScrollLines",
+    "httpProxy",
     "markdown",
     "notices",
     "npmCommand",

@@ -24,7 +24,6 @@ pub struct Settings {
     pub compaction: Compaction,
     pub branch_summary: BranchSummary,
     pub retry: Retry,
-    pub http_proxy: Option<String>,
     pub http_idle_timeout_ms: Timeout,
     /// A path in the tools zone.
     pub shell_path: Option<String>,
@@ -57,7 +56,6 @@ impl Default for Settings {
             compaction: Compaction::default(),
             branch_summary: BranchSummary::default(),
             retry: Retry::default(),
-            http_proxy: None,
             http_idle_timeout_ms: Timeout::Millis(300_000),
             shell_path: None,
             shell_command_prefix: None,

@@ -5,6 +5,7 @@ pub mod auth;
 mod completions;
 pub mod image;
 pub mod list_models;
+mod packages;
 pub mod policy;
 mod profile;
 mod quarantine;
@@ -14,12 +15,22 @@ pub mod trust;
 
 use std::process::ExitCode;
 
+use anyhow::bail;
 use picket_trust::paths::Paths;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Store, check and list providers' keys
     Auth(auth::Args),
+    /// Install a package from npm, git or a folder
+    Install(packages::Change),
+    /// Remove a package
+    #[command(alias = "uninstall")]
+    Remove(packages::Change),
+    /// Update packages
+    Update(packages::Update),
+    /// List the packages that the settings name
+    List(packages::List),
     /// Write, check and question the policy
     Policy(policy::Args),
     /// Keep the secrets that zones use through placeholders
@@ -42,12 +53,30 @@ pub enum Command {
     /// Print the manual page
     #[command(hide = true)]
     Manual,
+    #[command(hide = true)]
+    Config(Lacking),
+    #[command(hide = true)]
+    Mcp(Lacking),
+}
+
+/// The arguments of a command of Pi's that Picket lacks. It is parsed so that it does not become a prompt.
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Lacking {
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    _arguments: Vec<String>,
 }
 
 impl Command {
     pub async fn run(self, paths: &Paths) -> anyhow::Result<ExitCode> {
         match self {
             Self::Auth(args) => auth::run(args, paths).await,
+            Self::Install(args) => packages::install(args, paths).await,
+            Self::Remove(args) => packages::remove(args, paths).await,
+            Self::Update(args) => packages::update(args, paths).await,
+            Self::List(args) => packages::list(args, paths).await,
+            Self::Config(_) => bail!("Picket lacks `pi config`. Edit the resource lists in settings.json"),
+            Self::Mcp(_) => bail!("Picket lacks built-in MCP. Install an MCP extension with `pi install`"),
             Self::Policy(args) => policy::run(args, paths).await,
             Self::Secret(args) => secret::run(args, paths).await,
             Self::Image(args) => image::run(args, paths).await,

@@ -247,7 +247,7 @@ impl Ground {
 }
 
 /// Offers to build a missing image.
-async fn open_sandbox(run: &Run, policy: &Policy) -> anyhow::Result<Sandbox> {
+pub(super) async fn open_sandbox(run: &Run, policy: &Policy) -> anyhow::Result<Sandbox> {
     let program = std::env::current_exe().context("cannot find the pi binary")?;
     let settings =
         || Settings { paths: &run.paths, policy: &policy.sandbox, user: run.front.clone(), program: program.clone() };

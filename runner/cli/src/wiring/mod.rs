@@ -3,6 +3,7 @@
 //! Opening a folder has two halves. [`plan`] reads files and decides trust; [`ground`] starts what the plan asks for.
 
 mod choices;
+mod fetch;
 mod front;
 mod ground;
 mod plan;
@@ -32,7 +33,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::arguments;
 pub use front::{Console, Front};
 pub use ground::Ground;
-pub use plan::Plan;
+pub use plan::{Plan, fallback};
 
 /// What lasts from the start of `pi` to its end.
 pub struct Run {

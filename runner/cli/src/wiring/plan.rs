@@ -1,6 +1,6 @@
 //! The first half of opening a folder: policy, the trust decision, and what may load under it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -61,7 +61,7 @@ impl Run {
         let (base, team) = (Arc::new(base), profile.as_ref().map(Profile::root));
         let settings = SettingsStore::load(&self.paths, team)?;
         let flags = self.resource_flags();
-        let files = HostFiles::for_workspace(&workspace.root, &base);
+        let files = HostFiles::for_workspace(&workspace.root, &base, &self.paths);
         let (paths, cwd) = (&self.paths, workspace.cwd.as_path());
         let loader = Loader {
             paths,
@@ -73,6 +73,7 @@ impl Run {
             flags: &flags,
             team,
         };
+        self.fetch_missing(loader.missing_packages(None), workspace.root.root(), &base).await?;
         let user_code = self.confirmed(loader.user_code()?).await?;
 
         let asked_on = OnceLock::new();
@@ -99,11 +100,7 @@ impl Run {
             path: cwd,
             project: Project::read(&workspace.root, cwd, &base, paths),
             flag: self.flags.sandbox.trust.level().filter(|level| is_first_project || *level == Level::Denied),
-            fallback: match settings.get().default_project_trust {
-                DefaultTrust::Ask => Fallback::Ask,
-                DefaultTrust::Always => Fallback::Always,
-                DefaultTrust::Never => Fallback::Never,
-            },
+            fallback: fallback(&settings),
             handler: handler.boxed(),
             previous: previous.as_ref().map(|site| &site.plan.decision),
             user: &*self.front,
@@ -114,8 +111,10 @@ impl Run {
         let project = decision.resources();
         let policy = Arc::new(with_project(Policy::clone(&base), paths, &decision)?);
         project.map(|project| settings.add_project(project)).transpose()?;
-        let files = HostFiles::for_workspace(&workspace.root, &policy);
+        let files = HostFiles::for_workspace(&workspace.root, &policy, paths);
         let loader = Loader { files: &files, policy: &policy, ..loader };
+        let missing = project.map(|project| loader.missing_packages(Some(project))).unwrap_or_default();
+        self.fetch_missing(missing, workspace.root.root(), &policy).await?;
         let project_code = project.map(|project| loader.project_code(project)).transpose()?.unwrap_or_default();
         let code =
             BTreeMap::from([(Zone::Project, project_code), (Zone::User, user_code), (Zone::Team, loader.team_code()?)]);
@@ -123,7 +122,8 @@ impl Run {
 
         let ignored = policy.ignored.iter().map(ToString::to_string);
         let skipped = code.values().flat_map(|code| &code.warnings).chain(&resources.warnings).cloned();
-        for warning in ignored.chain(settings.warnings()).chain(skipped) {
+        let mut said = HashSet::new();
+        for warning in ignored.chain(settings.warnings()).chain(skipped).filter(|text| said.insert(text.clone())) {
             self.front.warn(Topic::General, warning);
         }
         Ok(Plan { occasion, workspace, profile, policy, decision, files, settings, resources, code, asked_on })
@@ -167,6 +167,15 @@ impl Run {
             system_prompt: flags.system_prompt,
             append_system_prompt: flags.append_system_prompt,
         }
+    }
+}
+
+/// The `defaultProjectTrust` setting.
+pub fn fallback(settings: &SettingsStore) -> Fallback {
+    match settings.get().default_project_trust {
+        DefaultTrust::Ask => Fallback::Ask,
+        DefaultTrust::Always => Fallback::Always,
+        DefaultTrust::Never => Fallback::Never,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The build context: the recipe, and what npm needs to reach its registry the way the host does.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -7,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use picket_image::embedded::Bundle;
 use picket_trust::files::{self, FileError};
 use picket_trust::paths::Paths;
+use url::Url;
 
 use crate::engine::variable;
 
@@ -34,6 +36,19 @@ fn pack<'a>(files: impl Iterator<Item = (&'a str, &'a [u8])>) -> io::Result<Vec<
         archive.append_data(&mut header, name, bytes)?;
     }
     archive.into_inner()
+}
+
+/// The host's `registry` and `@scope:registry` settings, without any password in them.
+pub fn npm_registries(paths: &Paths) -> Result<BTreeMap<String, Url>, FileError> {
+    let is_registry = |key: &str| key == "registry" || (key.starts_with('@') && key.ends_with(":registry"));
+    let registries = npm_settings(paths)?.into_iter().filter(|(key, _)| is_registry(key)).map(|(key, value)| {
+        let mut url = Url::parse(value.trim_matches(['"', '\''])).map_err(|error| {
+            FileError::reading(Path::new("npm's settings"))(io::Error::other(format!("{key} is no URL ({error})")))
+        })?;
+        let _ = (url.set_username(""), url.set_password(None));
+        Ok((key, url))
+    });
+    registries.collect()
 }
 
 /// The host's npm settings, the weakest first. A project's `.npmrc` is never read.

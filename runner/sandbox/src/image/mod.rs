@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::engine::is_not_found;
 use crate::{Engine, SandboxError};
+pub use context::npm_registries;
 
 const REPOSITORY: &str = "picket-sandbox";
 const RECIPE_LABEL: &str = "picket.recipe";
