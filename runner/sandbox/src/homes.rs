@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! homes/shared/ZONE/{home,cache}
-//! homes/KEY/ZONE/{home,cache}     with homes/KEY/project, a link that names the project
+//! homes/KEY/ZONE/{home,cache}     with homes/KEY/workspace, a link that names the project
 //! runs/RUN/ID/{home,cache}        ephemeral
 //! ```
 
@@ -22,6 +22,8 @@ use crate::runs::Record;
 use crate::{Home, ZoneSpec};
 
 const SHARED: &str = "shared";
+/// Never a zone's name: that zone's home would lie behind the link, in the project.
+const LABEL: &str = "workspace";
 
 pub(crate) struct ZoneFolders {
     pub home: PathBuf,
@@ -35,7 +37,7 @@ impl ZoneFolders {
         let (folder, label) = match &spec.home {
             Home::Project(project) => {
                 let homes = root(paths).join(project_key(project));
-                (homes.join(spec.zone.name()), Some((homes.join("project"), project.clone())))
+                (homes.join(spec.zone.name()), Some((homes.join(LABEL), project.clone())))
             }
             Home::Shared => (root(paths).join(SHARED).join(spec.zone.name()), None),
             Home::Ephemeral => (run.folder.join(Uuid::new_v4().to_string()), None),
@@ -67,7 +69,7 @@ pub struct KeptHomes {
 
 pub fn list(paths: &Paths) -> Result<Vec<KeptHomes>, FileError> {
     let describe = |folder: PathBuf| KeptHomes {
-        project: fs::read_link(folder.join("project")).ok(),
+        project: fs::read_link(folder.join(LABEL)).ok(),
         zones: [Zone::Tools, Zone::Project, Zone::User, Zone::Team]
             .into_iter()
             .filter(|zone| folder.join(zone.name()).exists())
