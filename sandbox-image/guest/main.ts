@@ -30,7 +30,12 @@ async function find(method: string): Promise<Handler> {
 const folder = Deno.env.get("PICKET_CWD") ?? "/";
 Deno.chdir(folder);
 Deno.env.set("PWD", folder);
-Deno.mkdirSync(`${Deno.env.get("HOME")}/.pi/agent`, { recursive: true });
+try {
+  Deno.mkdirSync(`${Deno.env.get("HOME")}/.pi/agent`, { recursive: true });
+} catch (error) {
+  // Whatever an earlier run left in the home, the zone must still start.
+  console.error(error);
+}
 
 await serve(find);
 exit(0);

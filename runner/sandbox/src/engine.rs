@@ -9,6 +9,7 @@ use std::{env, fs, io, thread};
 
 use bollard::Docker;
 use bollard::errors::Error as ApiError;
+use bollard::models::SystemVersion;
 use picket_trust::files;
 use picket_trust::paths::Paths;
 use rustix::process::{getegid, geteuid};
@@ -64,9 +65,12 @@ impl Engine {
     /// The engine's name and version, for people.
     pub async fn version(&self) -> Result<String, SandboxError> {
         let answer = self.api.version().await.map_err(self.failed("tell its version"))?;
-        let is_podman = answer.components.iter().flatten().any(|part| part.name.contains("Podman"));
-        let name = if is_podman { "Podman" } else { "Docker" };
+        let name = if is_podman(&answer) { "Podman" } else { "Docker" };
         Ok(format!("{name} {}, API {}", answer.version.unwrap_or_default(), answer.api_version.unwrap_or_default()))
+    }
+
+    pub(crate) async fn is_podman(&self) -> Result<bool, SandboxError> {
+        Ok(is_podman(&self.api.version().await.map_err(self.failed("tell its version"))?))
     }
 
     pub(crate) async fn traits(&self) -> Result<Traits, SandboxError> {
@@ -93,6 +97,10 @@ impl Engine {
             error => SandboxError::Engine { action, cause: message_of(error) },
         }
     }
+}
+
+fn is_podman(version: &SystemVersion) -> bool {
+    version.components.iter().flatten().any(|part| part.name.contains("Podman"))
 }
 
 pub(crate) fn message_of(error: ApiError) -> String {

@@ -49,6 +49,8 @@ pub enum SandboxError {
     MountChanged { path: PathBuf },
     #[error("{} cannot be mounted, because the engine takes only UTF-8 paths. Rename it", path.display())]
     NotUnicode { path: PathBuf },
+    #[error("Podman's Docker API cannot mount {}: it has a colon, and a comma or quote too. Rename it", path.display())]
+    Unspellable { path: PathBuf },
     #[error("its container {cause}. `pi doctor` checks the set-up")]
     NoGuest { cause: String },
     #[error("cannot start the process that removes containers after a crash: {0}")]

@@ -67,6 +67,12 @@ pub struct KeptHomes {
     pub zones: Vec<Zone>,
 }
 
+impl KeptHomes {
+    pub(crate) fn caches(&self) -> impl Iterator<Item = PathBuf> {
+        self.zones.iter().map(|zone| self.folder.join(zone.name()).join("cache"))
+    }
+}
+
 pub fn list(paths: &Paths) -> Result<Vec<KeptHomes>, FileError> {
     let describe = |folder: PathBuf| KeptHomes {
         project: fs::read_link(folder.join(LABEL)).ok(),

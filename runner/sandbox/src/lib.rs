@@ -7,11 +7,14 @@ mod engine;
 mod error;
 pub mod homes;
 mod image;
+pub mod import;
 mod mount;
+pub mod prune;
 mod reaper;
 pub mod runs;
 mod sandbox;
 mod scaffold;
+pub mod terminal;
 pub mod workspace;
 mod zone;
 

@@ -1,10 +1,12 @@
 //! `pi image`: builds the sandbox image and shows its state.
 
+use std::env;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use picket_policy::Policy;
+use picket_sandbox::workspace::Workspace;
 use picket_sandbox::{Engine, Image, SandboxError};
 use picket_trust::paths::Paths;
 use picket_trust::user::{Question, Topic, User};
@@ -12,6 +14,7 @@ use picket_tui::text::Clean;
 use serde_json::json;
 
 use crate::output::{self, Format};
+use crate::wiring::policy::Layers;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +37,8 @@ enum Action {
 }
 
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let policy = Policy::default();
+    let workspace = Workspace::of(&env::current_dir()?, paths)?;
+    let policy = Layers::read(paths)?.merge(paths, workspace.root.root());
     let base = base_of(&policy);
     let engine = Engine::connect(paths)?;
     let found = match engine.image(base).await {

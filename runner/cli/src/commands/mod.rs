@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod auth;
 mod completions;
+mod doctor;
 pub mod image;
 pub mod list_models;
 mod packages;
@@ -10,6 +11,7 @@ pub mod policy;
 mod profile;
 mod quarantine;
 mod reap;
+mod sandbox;
 mod secret;
 pub mod trust;
 
@@ -37,6 +39,10 @@ pub enum Command {
     Secret(secret::Args),
     /// Build the sandbox image, or show its state
     Image(image::Args),
+    /// List, enter, fill or prune the zones
+    Sandbox(sandbox::Args),
+    /// Check the set-up, and prove the isolation with live canaries
+    Doctor(doctor::Args),
     /// Clean up after a run that was killed
     #[command(hide = true)]
     Reap(reap::Args),
@@ -80,6 +86,8 @@ impl Command {
             Self::Policy(args) => policy::run(args, paths).await,
             Self::Secret(args) => secret::run(args, paths).await,
             Self::Image(args) => image::run(args, paths).await,
+            Self::Sandbox(args) => sandbox::run(args, paths).await,
+            Self::Doctor(args) => doctor::run(args, paths).await,
             Self::Reap(args) => reap::run(args, paths).await,
             Self::Quarantine(args) => quarantine::run(args, paths),
             Self::Trust(args) => trust::run(args, paths).await,

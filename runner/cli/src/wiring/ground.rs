@@ -38,6 +38,8 @@ pub struct Ground {
     ephemeral: bool,
     front: Arc<dyn Front>,
     zones: Mutex<BTreeMap<Zone, (Needs, Arc<Guarded>)>>,
+    /// Said when the user zone first starts.
+    import_advice: Mutex<Option<String>>,
     watch: AbortOnDropHandle<()>,
 }
 
@@ -120,6 +122,7 @@ impl Ground {
             ephemeral,
             front: run.front.clone(),
             zones: Mutex::default(),
+            import_advice: Mutex::new(picket_sandbox::import::first_run_advice(paths).filter(|_| !ephemeral)),
             watch: AbortOnDropHandle::new(watch),
         })
     }
@@ -187,6 +190,9 @@ impl Ground {
             let code_digest = code.snapshot.as_ref().filter(|_| zone == Zone::Project).map(|it| it.digest().to_owned());
             let handle = self.zone(zone, Needs { level, mounts: code.mounts.clone(), code_digest });
             handle.running();
+            if let Some(text) = self.import_advice.lock().take_if(|_| zone == Zone::User) {
+                self.front.tell(Notice { topic: Topic::Sandbox, severity: Severity::Info, text });
+            }
             let replaced = earlier.filter(|earlier| !Arc::ptr_eq(earlier, &handle));
             (ZoneCode { zone, level, handle, files: code.files.clone() }, replaced)
         });

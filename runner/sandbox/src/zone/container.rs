@@ -17,7 +17,7 @@ use crate::{Access, SandboxError, runs};
 pub(crate) const HOSTNAME: &str = "sandbox";
 const SCRATCH_FOLDERS: [&str; 2] = ["/tmp", "/var/tmp"];
 
-pub(super) fn specification(
+pub(super) async fn specification(
     run: &Run,
     zone: Zone,
     launch: &Launch,
@@ -57,12 +57,12 @@ pub(super) fn specification(
         open_stdin: Some(true),
         stdin_once: Some(true),
         tty: Some(false),
-        host_config: Some(confinement(run, binds)?),
+        host_config: Some(confinement(run, binds).await?),
         ..Default::default()
     })
 }
 
-fn confinement(run: &Run, binds: &[Bind]) -> Result<HostConfig, SandboxError> {
+async fn confinement(run: &Run, binds: &[Bind]) -> Result<HostConfig, SandboxError> {
     // The engine's own seccomp and AppArmor profiles apply, since none is named.
     let mut security = vec!["no-new-privileges".to_owned()];
     if run.traits.selinux {
@@ -75,6 +75,10 @@ fn confinement(run: &Run, binds: &[Bind]) -> Result<HostConfig, SandboxError> {
         .filter(|folder| binds.iter().all(|bind| bind.target != Path::new(folder)))
         .map(|folder| (folder.to_owned(), "rw,exec,nosuid,nodev,mode=1777".to_owned()))
         .collect();
+    // Podman joins a mount's fields with commas and parses them again, so such paths must take the older form there.
+    let breaks_fields = |bind: &Bind| has_any(bind, b",\"\r\n");
+    let on_podman = binds.iter().any(breaks_fields) && run.engine.is_podman().await?;
+    let (volumes, mounts): (Vec<_>, Vec<_>) = binds.iter().partition(|bind| on_podman && breaks_fields(bind));
     Ok(HostConfig {
         network_mode: Some("none".to_owned()),
         cap_drop: Some(vec!["ALL".to_owned()]),
@@ -89,7 +93,8 @@ fn confinement(run: &Run, binds: &[Bind]) -> Result<HostConfig, SandboxError> {
         nano_cpus: Some((run.limits.cpus * 1e9) as i64),
         pids_limit: Some(run.limits.pids.into()),
         runtime: run.runtime.clone(),
-        mounts: Some(binds.iter().map(mount).collect::<Result<_, _>>()?),
+        mounts: Some(mounts.into_iter().map(mount).collect::<Result<_, _>>()?),
+        binds: Some(volumes.into_iter().map(volume).collect::<Result<_, _>>()?),
         tmpfs: Some(scratch),
         // A log would be a copy of the link on disk.
         log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
@@ -109,6 +114,18 @@ fn mount(bind: &Bind) -> Result<Mount, SandboxError> {
         bind_options: Some(MountBindOptions { non_recursive: Some(read_only), ..Default::default() }),
         ..Default::default()
     })
+}
+
+fn volume(bind: &Bind) -> Result<String, SandboxError> {
+    if has_any(bind, b":") {
+        return Err(SandboxError::Unspellable { path: bind.target.clone() });
+    }
+    let options = if bind.access == Access::Read { "ro,bind" } else { "rw" };
+    Ok(format!("{}:{}:{options}", text(&bind.source)?, text(&bind.target)?))
+}
+
+fn has_any(bind: &Bind, marks: &[u8]) -> bool {
+    [&bind.source, &bind.target].iter().flat_map(|path| path.as_os_str().as_encoded_bytes()).any(|b| marks.contains(b))
 }
 
 fn text(path: &Path) -> Result<String, SandboxError> {

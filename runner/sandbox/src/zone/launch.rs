@@ -31,7 +31,7 @@ pub(super) async fn launch(
     }
     folders.create()?;
     let binds = binds::gather(&launch.mounts, &run.scaffold, folders)?;
-    let specification = container::specification(run, spec.zone, &launch, &binds)?;
+    let specification = container::specification(run, spec.zone, &launch, &binds).await?;
     let (engine, api) = (&run.engine, &run.engine.api);
     let refused = |action, error| unseen(&binds, &error).unwrap_or_else(|| engine.failed(action)(error));
 

@@ -75,15 +75,22 @@ impl RunningZone {
 
     /// [`ZoneHandle::link`], with the rest of what is known about the container.
     pub async fn container(&self) -> Result<Arc<Container>, ZoneUnavailable> {
-        let mut started = {
-            let mut life = self.life.lock();
-            if life.is_over() {
-                *life = Life::begin(&self.plan, life.task.take());
+        // A container that is stopped while it starts is never offered, and its successor takes its place.
+        while !self.plan.run.closing.is_cancelled() {
+            let mut started = self.revive();
+            if let Some(outcome) = started.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone()) {
+                return outcome;
             }
-            life.started.clone()
-        };
-        let outcome = started.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
-        outcome.unwrap_or_else(|| Err(ZoneUnavailable(format!("the {} zone was stopped", self.zone()))))
+        }
+        Err(ZoneUnavailable(format!("the {} zone cannot start: the run is over", self.zone())))
+    }
+
+    fn revive(&self) -> watch::Receiver<Started> {
+        let mut life = self.life.lock();
+        if life.is_over() {
+            *life = Life::begin(&self.plan, life.task.take());
+        }
+        life.started.clone()
     }
 
     /// Stops the zone, and waits until nothing runs in it.
@@ -147,7 +154,7 @@ impl Life {
             || match &*self.started.borrow() {
                 Some(Ok(container)) => container.link.why_closed().is_some(),
                 Some(Err(_)) => true,
-                None => false,
+                None => self.started.has_changed().is_err(),
             }
     }
 }

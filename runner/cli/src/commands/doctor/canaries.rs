@@ -1,0 +1,127 @@
+//! Proves the isolation: plants a file, a variable and a server on the host, and has a zone try to reach them.
+
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs, process};
+
+use anyhow::Context;
+use picket_image::ZoneHandle;
+use picket_image::link::Link;
+use picket_image::process::{Command, spawn};
+use picket_policy::Zone;
+use picket_sandbox::{Access, Home, Limits, Mount, Sandbox, ZoneSpec};
+use tokio::io::AsyncReadExt;
+use uuid::Uuid;
+
+use super::{Check, State};
+
+const VARIABLE: &str = "PICKET_CANARY";
+const PATIENCE: Duration = Duration::from_secs(120);
+const OUTPUT_LIMIT: u64 = 1 << 20;
+const ADVICE: &str = "Do not run code that you distrust on this engine";
+
+/// A process cannot safely change its own environment, so this starts it again with the canary in it.
+pub fn plant_variable() -> anyhow::Result<String> {
+    if let Some(value) = env::var(VARIABLE).ok().filter(|value| !value.is_empty()) {
+        return Ok(value);
+    }
+    let mut again = process::Command::new(env::current_exe()?);
+    Err(again.args(env::args_os().skip(1)).env(VARIABLE, Uuid::new_v4().to_string()).exec()).context("cannot restart")
+}
+
+/// `workspace` is mounted too, so that an engine which cannot see it is found out.
+pub async fn run(
+    sandbox: &Sandbox,
+    state: &Path,
+    workspace: Option<&Path>,
+    secret: &str,
+) -> anyhow::Result<Vec<Check>> {
+    let folder = tempfile::tempdir_in(state)?;
+    let (shown, canary) = (folder.path().join("shown"), folder.path().join("canary"));
+    fs::write(&shown, "shown")?;
+    fs::write(&canary, secret)?;
+    let server = TcpListener::bind("127.0.0.1:0")?;
+    server.set_nonblocking(true)?;
+    let port = server.local_addr()?.port().to_string();
+
+    let mut spec = ZoneSpec::new(Zone::Tools, Home::Ephemeral);
+    for path in workspace.into_iter().chain([shown.as_path()]) {
+        spec.launch.mounts.push(Mount::following(path, Access::Read)?);
+    }
+    let zone = sandbox.start(spec);
+    let link = zone.link().await?;
+    let (shown_path, canary) = (shown.to_string_lossy(), canary.to_string_lossy());
+
+    let read = bash(&link, r#"cat "$1" "$2"; echo changed >> "$1""#, &[&shown_path, &canary]).await?;
+    let variables = bash(&link, "env; cat /proc/[0-9]*/environ", &[]).await?;
+    let network = bash(&link, r#"echo hello > "/dev/tcp/127.0.0.1/$1"; wc -l < /proc/net/route"#, &[&port]).await?;
+    let status = bash(&link, "cat /proc/self/status; grep ' / ' /proc/mounts", &[]).await?;
+    let has = |field: &str, value: &str| status.lines().any(|line| line.split_whitespace().eq([field, value]));
+    let root_is_read_only =
+        status.lines().last().and_then(|root| root.split(' ').nth(3)).is_some_and(|options| options.starts_with("ro"));
+
+    let check = |name, holds: bool, claim: &str| match holds {
+        true => Check::new(name, State::Ok, claim),
+        false => Check::new(name, State::Failed, format!("it is not true that {claim}. {ADVICE}")),
+    };
+    Ok(vec![
+        check(
+            "files",
+            read.starts_with("shown") && !read.contains(secret) && fs::read(&shown)? == b"shown",
+            "a zone reads a mounted file, cannot change it, and cannot read the file beside it",
+        ),
+        check(
+            "variables",
+            variables.contains("PICKET_ZONE=tools") && !variables.contains(secret),
+            "a zone has its own variables, and not one planted on the host",
+        ),
+        check(
+            "network",
+            server.accept().is_err() && matches!(network.trim(), "0" | "1"),
+            "a zone has no route, and cannot reach a server on the host's loopback",
+        ),
+        check(
+            "privileges",
+            has("CapBnd:", "0000000000000000") && !has("NoNewPrivs:", "0") && root_is_read_only,
+            "a zone has no capabilities, can gain none, and cannot write its root",
+        ),
+        match has("Seccomp:", "2") {
+            true => Check::new("seccomp", State::Ok, "the engine filters a zone's system calls"),
+            false => {
+                Check::new("seccomp", State::Warning, "the engine applies no seccomp profile. Turn its default on")
+            }
+        },
+        limits(&link, sandbox.limits()).await?,
+    ])
+}
+
+async fn limits(link: &Link, Limits { memory, cpus, pids }: Limits) -> anyhow::Result<Check> {
+    let script = "cd /sys/fs/cgroup && cat memory.max memory/memory.limit_in_bytes pids.max pids/pids.max";
+    let found: Vec<u64> = bash(link, script, &[]).await?.lines().filter_map(|line| line.parse().ok()).collect();
+    let asked = format!("{} MiB, {cpus} CPUs and {pids} processes", memory >> 20);
+    Ok(match found[..] {
+        [most_memory, most_pids] if most_memory <= memory && most_pids <= u64::from(pids) => {
+            Check::new("limits", State::Ok, format!("each zone has {asked}"))
+        }
+        _ => Check::new(
+            "limits",
+            State::Warning,
+            format!("a zone does not see its limits of {asked}. A rootless engine needs cgroup v2 with delegation"),
+        ),
+    })
+}
+
+/// What a script prints on its standard output.
+async fn bash(link: &Link, script: &str, arguments: &[&str]) -> anyhow::Result<String> {
+    let args = ["-c", script, "bash"].iter().chain(arguments).map(|&text| text.to_owned()).collect();
+    let process = spawn(link, Command { program: "bash".into(), args, cwd: "/".into(), ..Command::default() });
+    let finished = async {
+        let mut output = Vec::new();
+        process.io.take(OUTPUT_LIMIT).read_to_end(&mut output).await?;
+        process.exit.await?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    };
+    tokio::time::timeout(PATIENCE, finished).await.context("the zone did not answer")?
+}

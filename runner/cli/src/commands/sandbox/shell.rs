@@ -1,0 +1,77 @@
+//! `pi sandbox shell`: the tools zone, for the user.
+
+use std::env;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use picket_image::files::Stat;
+use picket_image::link::Link;
+use picket_image::process::{Command, spawn};
+use picket_policy::{Level, Zone};
+use picket_sandbox::terminal::Terminal;
+use picket_sandbox::{RunningZone, Sandbox};
+use picket_trust::paths::Paths;
+use picket_tui::text::Clean;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::terminal;
+use crate::arguments::SandboxFlags;
+use crate::wiring::{Occasion, Run};
+use crate::{launch, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    sandbox: SandboxFlags,
+    /// The program to run, and its arguments
+    #[arg(trailing_var_arg = true, default_value = "bash")]
+    command: Vec<String>,
+}
+
+pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+    let run = Run::for_command(paths, args.sandbox);
+    let session = async {
+        let plan = run.plan(&env::current_dir()?, Occasion::Startup).await?;
+        let ground = run.ground(&plan.workspace, &plan.policy, plan.profile.as_ref()).await?;
+        let zone = ground.sandbox.start(ground.spec(Zone::Tools, Level::Trusted));
+        let code = converse(&ground.sandbox, &zone, args.command, plan.workspace.cwd.display().to_string()).await?;
+        Ok(u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from))
+    };
+    launch::conclude(&run, session).await
+}
+
+async fn converse(sandbox: &Sandbox, zone: &RunningZone, command: Vec<String>, cwd: String) -> anyhow::Result<i64> {
+    let container = zone.container().await?;
+    if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
+        return on_pipes(&container.link, command, cwd).await;
+    }
+    // Once the guest has answered, its proxy relay listens too.
+    container.link.call(Stat { path: cwd.clone() }).await?;
+    let env = vec!["TERM=xterm-256color".to_owned()];
+    let opened = Terminal::open(sandbox.engine(), &container, command, cwd, env).await?;
+    Ok(terminal::converse(opened).await?.unwrap_or(1))
+}
+
+async fn on_pipes(link: &Link, mut command: Vec<String>, cwd: String) -> anyhow::Result<i64> {
+    let args = command.split_off(1);
+    let process = spawn(link, Command { program: command.concat(), args, cwd, stdin: true, ..Command::default() });
+    let (mut printed, mut input) = tokio::io::split(process.io);
+    tokio::spawn(async move {
+        // The program may end without reading its input.
+        tokio::io::copy(&mut tokio::io::stdin(), &mut input).await.ok();
+        input.shutdown().await
+    });
+    let (mut stdout, mut buffer) = (io::stdout(), vec![0; 64 << 10]);
+    while let count @ 1.. = printed.read(&mut buffer).await? {
+        match stdout.is_terminal() {
+            true => write!(stdout, "{}", Clean::styled(&String::from_utf8_lossy(&buffer[..count])))?,
+            false => stdout.write_all(&buffer[..count])?,
+        }
+        stdout.flush()?;
+    }
+    let exit = process.exit.await?;
+    if !exit.stderr.is_empty() {
+        output::note(exit.stderr.trim_end());
+    }
+    Ok(exit.code.into())
+}
