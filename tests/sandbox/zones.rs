@@ -83,6 +83,7 @@ async fn homes_are_private_and_kept_unless_ephemeral() {
     }
     assert_eq!(fs::read_dir(world.agent.join("picket/runs")).unwrap().count(), 0);
     assert!(!world.agent.join("mark").exists());
+    assert_eq!(fs::read_dir(&world.project).unwrap().count(), 0);
 }
 
 #[tokio::test]
