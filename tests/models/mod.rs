@@ -1,11 +1,14 @@
 //! Providers, models and keys.
 
 mod auth;
+mod calls;
 mod catalogue;
 mod faults;
 mod formats;
 mod messages;
+mod providers;
 mod replay;
+mod runs;
 
 use std::sync::Arc;
 

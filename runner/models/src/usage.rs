@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::json::{Extra, number};
 
+const COUNTED: &str = "counted";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Usage {
@@ -82,6 +84,11 @@ impl Usage {
         if self.total_tokens > 0 { self.total_tokens } else { self.prompt_tokens().saturating_add(self.output) }
     }
 
+    /// Notes that a session has this in its totals, in case an extension hands it back with a result or a summary.
+    pub fn mark_counted(&mut self) {
+        self.extra.insert(COUNTED.into(), true.into());
+    }
+
     /// Fills in the total and the cost from the counts.
     pub fn priced(mut self, prices: &Prices) -> Self {
         let tiers = prices.tiers.iter().filter(|tier| self.prompt_tokens() > tier.input_tokens_above);
@@ -108,8 +115,12 @@ impl Usage {
     }
 }
 
+/// What is marked as counted is not added again.
 impl AddAssign<&Usage> for Usage {
     fn add_assign(&mut self, other: &Usage) {
+        if other.extra.contains_key(COUNTED) {
+            return;
+        }
         let sum = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
         self.input = self.input.saturating_add(other.input);
         self.output = self.output.saturating_add(other.output);

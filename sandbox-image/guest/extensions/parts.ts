@@ -3,9 +3,8 @@
 import { ZoneUi } from "../ui/mod.ts";
 import { context } from "./context.ts";
 import { current } from "./generation.ts";
-import { has, report, send, settings, unsupported } from "./host.ts";
+import { has, report, send, settings } from "./host.ts";
 import { library } from "./libraries.ts";
-import type { ModelsPlugin } from "./plugins.ts";
 
 const at = (path: string) => current.extensions.find((extension) => extension.path === path);
 
@@ -18,11 +17,4 @@ export const ui = new ZoneUi({
   cwd: () => settings.cwd,
 });
 
-export const models: ModelsPlugin = {
-  api: (extension) => ({
-    registerProvider: () => unsupported(extension, "registerProvider"),
-    unregisterProvider: () => unsupported(extension, "unregisterProvider"),
-  }),
-  registry: (extension) => unsupported(extension, "ctx.modelRegistry"),
-  reset() {},
-};
+export { models } from "../models/mod.ts";

@@ -25,6 +25,11 @@ json: boolean,
 cwd: string, provider: string | null, model: string | null, thinking: string | null, tools: Array<string> | null, excludeTools: Array<string>, noTools: boolean, systemPrompt: string | null, appendSystemPrompt: Array<string>, noSkills: boolean, noContextFiles: boolean, };
 
 /**
+ * The part of Pi's `SimpleStreamOptions` that crosses.
+ */
+export type CallOptions = { reasoning?: string | null, thinkingBudgets?: JsonValue | null, maxTokens?: number | null, temperature?: number | null, cacheRetention?: string | null, sessionId?: string | null, };
+
+/**
  * One of Pi's plain dialogs. The guest withdraws it by cancelling the call; `timeout` is there to be shown.
  */
 export type Dialog = { "method": "select", title: string, options: Array<string>, timeout: number | null, } | { "method": "confirm", title: string, message: string, timeout: number | null, } | { "method": "input", title: string, placeholder: string | null, timeout: number | null, } | { "method": "editor", title: string, prefill: string | null, };
@@ -95,6 +100,11 @@ clearEntries: boolean, newEntries: unknown[], };
  */
 export type Mode = "tui" | "rpc" | "json" | "print";
 
+/**
+ * What a zone can ask about models. All of it needs the one grant for models.
+ */
+export type ModelsCall = { "type": "register", provider: string, registration: ProviderRegistration, } | { "type": "unregister", provider: string, } | { "type": "refresh" } | { "type": "tokens", provider: string, } | { "type": "saveTokens", provider: string, tokens: JsonValue, } | { "type": "complete", id: number, provider: string, model: string, messages: Array<JsonValue>, options: CallOptions, } | { "type": "relay", id: number, request: RelayedRequest, } | { "type": "report", job: number, report: Report, };
+
 export type NotifyLevel = "info" | "warning" | "error";
 
 export type Offer = { tools: Array<string>, 
@@ -112,7 +122,25 @@ export type Placement = "aboveEditor" | "belowEditor";
 
 export type Problem = { "type": "error", event: string, error: string, } | { "type": "refused", call: string, grant: Grant, } | { "type": "unsupported", feature: string, };
 
+export type ProviderRegistration = { 
+/**
+ * Like a provider in `models.json`, without the key and the headers: those are resolved in the zone.
+ */
+config: JsonValue, 
+/**
+ * The APIs that the extension streams by itself.
+ */
+ownApis: Array<string>, hasKey: boolean, hasLogin: boolean, };
+
 export type Registration = { "type": "events", names: Array<string>, } | { "type": "tool", definition: JsonValue, preparesArguments: boolean, } | { "type": "command", name: string, description: string | null, completes: boolean, } | { "type": "flag", name: string, description: string | null, kind: FlagKind, hasHandler: boolean, };
+
+export type RelayedRequest = { provider: string, 
+/**
+ * The [`StreamJob`] that the placeholder was made for, whose answer accounts for the usage.
+ */
+job: number | null, method: string, url: string, headers: { [key in string]: string }, body: string, };
+
+export type Report = { "type": "step", step: JsonValue, } | { "type": "payload", payload: JsonValue, } | { "type": "response", status: number, headers: { [key in string]: string }, } | { "type": "event", event: JsonValue, } | { "type": "tell", text: string, } | { "type": "ask", text: string, choices: Array<string>, };
 
 export type Shortcut = { key: string, description: string, extension: string, };
 
@@ -143,7 +171,7 @@ export type Working = { hidden: boolean, message: string | null, frames: Array<s
 /**
  * Everything that a zone can send to the agent.
  */
-export type ZoneCall = { "method": "register", "params": { extension: number, item: Registration, } } | { "method": "report", "params": { extension: number | null, problem: Problem, } } | { "method": "print", "params": { text: string, } } | { "method": "progress", "params": { id: number, update: JsonValue, } } | { "method": "ask", "params": { extension: number, dialog: Dialog, } } | { "method": "show", "params": { extension: number, update: UiUpdate, } } | { "method": "renderPrompt", "params": { options: JsonValue, } } | { "method": "waitForIdle" } | { "method": "prompting", "params": { open: boolean, } } | { "method": "appendEntry", "params": { id: string, customType: string, data: JsonValue | null, } } | { "method": "seedEntry", "params": { entry: JsonValue, } } | { "method": "appendUsage", "params": { record: JsonValue, } } | { "method": "setSessionName", "params": { name: string, } } | { "method": "setLabel", "params": { entryId: string, label: string | null, } } | { "method": "sendMessage", "params": { message: JsonValue, options: JsonValue, } } | { "method": "sendUserMessage", "params": { content: JsonValue, options: JsonValue, } } | { "method": "broadcast", "params": Broadcast } | { "method": "setActiveTools", "params": { names: Array<string>, } } | { "method": "callTool", "params": { call: number, parentId: string, name: string, arguments: JsonValue, } } | { "method": "callBuiltin", "params": { call: number, callId: string, name: string, cwd: string, arguments: JsonValue, } } | { "method": "childSession", "params": { call: number, request: ChildRequest, } } | { "method": "callShell", "params": { call: number, command: string, cwd: string, } } | { "method": "withFile", "params": { path: string, callback: number, } } | { "method": "setModel", "params": { provider: string, id: string, } } | { "method": "setThinkingLevel", "params": { level: string, } } | { "method": "interrupt" } | { "method": "shutdown" } | { "method": "compact", "params": { instructions: string | null, } } | { "method": "newSession", "params": { parent: string | null, setup: number | null, } } | { "method": "fork", "params": { entryId: string, position: string | null, } } | { "method": "navigateTree", "params": { targetId: string, options: JsonValue, } } | { "method": "switchSession", "params": { path: string, } } | { "method": "reload" } | { "method": "ui", "params": UiCall };
+export type ZoneCall = { "method": "register", "params": { extension: number, item: Registration, } } | { "method": "report", "params": { extension: number | null, problem: Problem, } } | { "method": "print", "params": { text: string, } } | { "method": "progress", "params": { id: number, update: JsonValue, } } | { "method": "ask", "params": { extension: number, dialog: Dialog, } } | { "method": "show", "params": { extension: number, update: UiUpdate, } } | { "method": "renderPrompt", "params": { options: JsonValue, } } | { "method": "waitForIdle" } | { "method": "prompting", "params": { open: boolean, } } | { "method": "appendEntry", "params": { id: string, customType: string, data: JsonValue | null, } } | { "method": "seedEntry", "params": { entry: JsonValue, } } | { "method": "appendUsage", "params": { record: JsonValue, } } | { "method": "setSessionName", "params": { name: string, } } | { "method": "setLabel", "params": { entryId: string, label: string | null, } } | { "method": "sendMessage", "params": { message: JsonValue, options: JsonValue, } } | { "method": "sendUserMessage", "params": { content: JsonValue, options: JsonValue, } } | { "method": "broadcast", "params": Broadcast } | { "method": "setActiveTools", "params": { names: Array<string>, } } | { "method": "callTool", "params": { call: number, parentId: string, name: string, arguments: JsonValue, } } | { "method": "callBuiltin", "params": { call: number, callId: string, name: string, cwd: string, arguments: JsonValue, } } | { "method": "childSession", "params": { call: number, request: ChildRequest, } } | { "method": "callShell", "params": { call: number, command: string, cwd: string, } } | { "method": "withFile", "params": { path: string, callback: number, } } | { "method": "setModel", "params": { provider: string, id: string, } } | { "method": "setThinkingLevel", "params": { level: string, } } | { "method": "interrupt" } | { "method": "shutdown" } | { "method": "compact", "params": { instructions: string | null, } } | { "method": "newSession", "params": { parent: string | null, setup: number | null, } } | { "method": "fork", "params": { entryId: string, position: string | null, } } | { "method": "navigateTree", "params": { targetId: string, options: JsonValue, } } | { "method": "switchSession", "params": { path: string, } } | { "method": "reload" } | { "method": "models", "params": ModelsCall } | { "method": "ui", "params": UiCall };
 
 export type Requests = {
   "extension.load": { params: Load; reply: Array<LoadFailure> };

@@ -1,8 +1,5 @@
 // Pi's syntax for a configured value, resolved in this zone: `$NAME` is the zone's variable, `!command` runs here.
 
-import { exec } from "node:child_process";
-import { promisify } from "node:util";
-
 const REFERENCE = /\$(?:([$!])|\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))/g;
 const COMMAND_TIMEOUT_MS = 45_000;
 
@@ -14,8 +11,9 @@ export function isSet(text: string): boolean {
 
 export async function resolve(text: string): Promise<string> {
   if (text.startsWith("!")) {
-    const ran = promisify(exec)(text.slice(1), { timeout: COMMAND_TIMEOUT_MS });
-    const value = await ran.then(({ stdout }) => stdout.trim(), () => "");
+    const options = { args: ["-c", text.slice(1)], signal: AbortSignal.timeout(COMMAND_TIMEOUT_MS) };
+    const { success, stdout } = await new Deno.Command("/bin/sh", options).output();
+    const value = success && new TextDecoder().decode(stdout).trim();
     if (!value) throw new Error("its command failed in the sandbox, or printed nothing");
     return value;
   }

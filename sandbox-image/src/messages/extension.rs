@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use ts_rs::TS;
 
+use super::models::ModelsCall;
 use super::ui::UiCall;
 
 /// A part of the extension API that a trust level has or lacks as a whole.
@@ -304,6 +305,7 @@ pub enum ZoneCall {
     },
     Reload,
 
+    Models(ModelsCall),
     Ui(UiCall),
 }
 

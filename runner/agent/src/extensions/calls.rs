@@ -165,7 +165,7 @@ impl Caller {
             ZoneCall::Reload => reply(self.agent()?.reload().await?),
 
             // The inbox hands these to their owners.
-            ZoneCall::Ui(_) | ZoneCall::Prompting { .. } => reply(()),
+            ZoneCall::Models(_) | ZoneCall::Ui(_) | ZoneCall::Prompting { .. } => reply(()),
         }
     }
 

@@ -86,6 +86,7 @@ pub fn for_call(call: &ZoneCall) -> (&'static str, Grant) {
 
         // Only a level that has `Grant::CallTools` has this one, and a child needs both.
         ZoneCall::ChildSession { .. } => ("pi command", Grant::Models),
+        ZoneCall::Models(_) => ("a model or provider call", Grant::Models),
         ZoneCall::SetModel { .. } => ("setModel", Grant::Models),
         ZoneCall::SetThinkingLevel { .. } => ("setThinkingLevel", Grant::Models),
         ZoneCall::AppendUsage { .. } => ("appendUsage", Grant::Models),

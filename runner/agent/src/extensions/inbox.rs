@@ -55,6 +55,9 @@ impl Inbox for ZoneInbox {
 
         let setup = &caller.extensions.0.setup;
         match call {
+            ZoneCall::Models(call) => {
+                setup.inference.receive(caller.peer.zone, call, responder, || caller.peer.pause_deadlines())
+            }
             ZoneCall::Ui(call) => {
                 setup.ui.component(&caller.peer, call);
                 responder.reply(());

@@ -215,6 +215,7 @@ impl Attached {
         let setup = &owner.0.setup;
         self.state.lock().staged = Some(Registry::for_extensions(self.files.len()));
         setup.ui.attached(&peer);
+        setup.inference.attached(self.zone, &peer.link);
 
         let file = |file: &ExtensionFile| wire::ExtensionFile {
             path: file.path.to_string_lossy().into(),
@@ -316,6 +317,7 @@ impl Attached {
         }
         if let Some(owner) = self.owner() {
             owner.0.setup.ui.detached(self.zone);
+            owner.0.setup.inference.detached(self.zone);
         }
     }
 

@@ -134,6 +134,21 @@ impl Inference {
         registry::resolve(&state.providers, usable, provider, pattern)
     }
 
+    /// `--model` beside `--api-key`. The user's own providers come first, so that an extension cannot draw the key to
+    /// itself with a model of a like name.
+    pub fn resolve_for_key(&self, provider: Option<&str>, pattern: &str) -> Result<Choice, ResolveError> {
+        let state = self.state();
+        let own = registry::resolve(&state.files.providers, |it| it.config.is_some(), provider, pattern);
+        match own {
+            Ok(choice) => Ok(Choice {
+                model: self.find(&choice.model.provider, &choice.model.id).unwrap_or(choice.model),
+                ..choice
+            }),
+            Err(ambiguous @ ResolveError::Ambiguous { .. }) => Err(ambiguous),
+            Err(_) => self.resolve(provider, pattern),
+        }
+    }
+
     /// `--models`.
     pub fn scope(&self, patterns: &[String]) -> Scope {
         if patterns.is_empty() { Scope::default() } else { registry::scope(&self.available(), patterns) }
@@ -196,7 +211,9 @@ impl Inference {
         };
         match state.registration(&model.provider) {
             Some(registration) => self.with_extension(state, registration, model, endpoint).await,
-            None => Ok(endpoint),
+            None if state.configured(model).is_some() => Ok(endpoint),
+            // Its address was an extension's choice, and there is no zone left whose policy could allow it.
+            None => Err(Failure::fatal(format!("The provider of {} is gone. Choose another model", model.reference()))),
         }
     }
 

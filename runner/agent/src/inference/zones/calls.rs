@@ -74,8 +74,9 @@ impl Call {
             };
             self.send(Piece::Event { event: json!(event), block: block.map(|block| json!(block)) });
         }
-        let message = completion.finish().await.message;
+        let mut message = completion.finish().await.message;
         self.count(model, Some(message.usage.clone()));
+        message.usage.mark_counted();
         Ok(message.into())
     }
 

@@ -97,6 +97,8 @@ impl Inference {
         }
     }
 
+    /// The zone was removed. One that has only died keeps its providers until it is back, so that requests which it
+    /// had sent to a gateway fail, and do not go around it.
     pub fn detached(&self, zone: Zone) {
         self.0.zones.peers.lock().remove(&zone);
         self.forget(zone);
@@ -104,8 +106,14 @@ impl Inference {
 
     /// Takes a zone's call. Registrations and reports take effect at once, in the order sent.
     ///
-    /// `waiting` is kept for as long as the zone waits for a model.
-    pub fn receive(&self, zone: Zone, call: ModelsCall, responder: Responder, waiting: impl Send + 'static) {
+    /// What `pause` gives is kept for as long as the zone waits for a model.
+    pub fn receive<P: Send + 'static>(
+        &self,
+        zone: Zone,
+        call: ModelsCall,
+        responder: Responder,
+        pause: impl FnOnce() -> P,
+    ) {
         let (inference, peer) = (self.clone(), Peer { zone, link: responder.link().clone() });
         match call {
             ModelsCall::Register { provider, registration } => {
@@ -126,6 +134,7 @@ impl Inference {
                 );
             }
             ModelsCall::Complete { id, provider, model, messages, options } => {
+                let waiting = pause();
                 let call = calls::Call { inference, peer, id, cancel: responder.cancelled() };
                 tokio::spawn(async move {
                     responder.respond(call.complete(&provider, &model, messages, options).await);
@@ -133,6 +142,7 @@ impl Inference {
                 });
             }
             ModelsCall::Relay { id, request } => {
+                let waiting = pause();
                 let call = calls::Call { inference, peer, id, cancel: responder.cancelled() };
                 tokio::spawn(async move {
                     responder.respond(call.relay(request).await);
