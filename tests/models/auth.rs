@@ -25,6 +25,7 @@ fn a_key_is_stored_checked_listed_and_removed() {
     assert_eq!(keyring.items(&world), 1);
     assert_eq!(world.pi(&["auth", "check", "--model", "anthropic/opus"]).ok().stdout, "ready\n");
     world.pi(&["auth", "list"]).ok().says("the keyring").never_says("sk-canary-1").never_says("openai");
+    world.pi(&["auth", "print-api-key", "--provider", "anthropic"]).fails("never prints a key");
     world.pi(&["auth", "list", "--all"]).ok().says("OPENAI_API_KEY");
     assert_eq!(world.sh("grep -rl sk-canary-1 . || true"), "");
 

@@ -11,6 +11,11 @@ export type Abort = { id: number, };
 export type Broadcast = { channel: string, data: JsonValue | null, };
 
 /**
+ * The part of Pi's `SimpleStreamOptions` that crosses.
+ */
+export type CallOptions = { reasoning?: string | null, thinkingBudgets?: JsonValue | null, maxTokens?: number | null, temperature?: number | null, cacheRetention?: string | null, sessionId?: string | null, };
+
+/**
  * No field can change trust, policy or mounts, and none names a file for the host to open: the command reads what
  * its arguments name in its own zone. The reply is the command's exit code.
  */
@@ -23,11 +28,6 @@ json: boolean,
  * A folder of the tools zone.
  */
 cwd: string, provider: string | null, model: string | null, thinking: string | null, tools: Array<string> | null, excludeTools: Array<string>, noTools: boolean, systemPrompt: string | null, appendSystemPrompt: Array<string>, noSkills: boolean, noContextFiles: boolean, };
-
-/**
- * The part of Pi's `SimpleStreamOptions` that crosses.
- */
-export type CallOptions = { reasoning?: string | null, thinkingBudgets?: JsonValue | null, maxTokens?: number | null, temperature?: number | null, cacheRetention?: string | null, sessionId?: string | null, };
 
 /**
  * One of Pi's plain dialogs. The guest withdraws it by cancelling the call; `timeout` is there to be shown.

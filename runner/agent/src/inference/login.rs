@@ -86,6 +86,22 @@ impl Inference {
         statuses.collect()
     }
 
+    /// What the keyring has for providers that are not loaded, such as those of extensions.
+    pub fn stored_only(&self) -> Vec<ProviderStatus> {
+        let state = self.state();
+        let statuses = state.files.keyring.iter().filter_map(|listed| {
+            let (id, source) = match &listed.item {
+                Item::ProviderKey { provider } if state.provider(provider).is_none() => (provider, KeySource::Keyring),
+                Item::Tokens { provider, .. } if state.registration(provider).is_none() => (provider, KeySource::Login),
+                _ => return None,
+            };
+            let (origin, oauth) = (listed.origin.clone(), source == KeySource::Login);
+            let (id, name) = (id.clone(), id.clone());
+            Some(ProviderStatus { id, name, origin, variable: None, source: Some(source), oauth, problem: None })
+        });
+        statuses.collect()
+    }
+
     /// Gets the key for `model` as a request would, and says where it came from. Nothing is sent.
     pub async fn verify(&self, model: &Model) -> Result<KeySource, Failure> {
         Ok(self.credentials(&self.state(), model).await?.0)

@@ -4,16 +4,19 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
-use picket_agent::inference::{Inference, LoginError, LoginUi, ProviderStatus, Setup};
+use picket_agent::inference::{Inference, LoginError, LoginUi, ProviderStatus, ResolveError, Setup};
+use picket_models::Model;
 use picket_trust::files;
 use picket_trust::keyring::{Keyring, KeyringError};
 use picket_trust::paths::Paths;
 use secrecy::SecretString;
 use serde_json::json;
 
+use crate::launch::current_folder;
 use crate::output::{self, Format};
+use crate::wiring::Run;
 use crate::wiring::policy::Layers;
 
 /// More than any key, and little enough to refuse at once.
@@ -48,6 +51,11 @@ enum Command {
     },
     /// Move the keys in Pi's auth.json to the keyring
     Import,
+    #[command(hide = true, alias = "print-bearer-token")]
+    PrintApiKey {
+        #[arg(allow_hyphen_values = true)]
+        _options: Vec<String>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -63,18 +71,53 @@ struct Check {
     model: Option<String>,
 }
 
+impl Check {
+    /// `None` when nothing is named and no model has a key.
+    fn model(&self, inference: &Inference) -> Option<Result<Arc<Model>, ResolveError>> {
+        match (self.name.as_deref().or(self.provider.as_deref()), &self.model) {
+            (provider, Some(pattern)) => Some(inference.resolve(provider, pattern).map(|choice| choice.model)),
+            (Some(provider), None) => Some(inference.usual_model(provider)),
+            (None, None) => inference.default_model(None, None).map(Ok),
+        }
+    }
+}
+
 pub async fn run(Args { command, format }: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let layers = Layers::read(paths)?;
     // Keys belong to no project, so this works in any folder.
     let policy = layers.merge(paths, &paths.home);
     let team_models = layers.profile.as_ref().map(|profile| profile.root().join("models.json"));
     let inference = Inference::load(Setup { team_models, ..Setup::without_zones(paths, Arc::new(policy)) })?;
+    let is_known = match &command {
+        Command::Login { provider, .. } => status(&inference, provider).is_some(),
+        Command::Check(args) => !matches!(args.model(&inference), Some(Err(_))),
+        _ => true,
+    };
+    if is_known {
+        return carry_out(command, &inference, paths, format).await;
+    }
+    // The provider may be an extension's. Only then is a sandbox worth starting.
+    let run = Run::for_command(paths, Default::default());
+    let work = async {
+        let site = run.open_extensions(&current_folder()?).await.unwrap_or_else(|error| {
+            output::warning(format!("Extensions' providers are left out: {error:#}"));
+            None
+        });
+        carry_out(command, site.as_ref().map_or(&inference, |site| &site.parts.inference), paths, format).await
+    };
+    run.closing_after(work).await
+}
+
+async fn carry_out(command: Command, inference: &Inference, paths: &Paths, format: Format) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Login { provider, api_key } => login(&inference, paths, &provider, api_key).await?,
-        Command::Logout { provider } => logout(&inference, &provider).await?,
-        Command::Check(args) => return check(&inference, args, format).await,
-        Command::List { all } => list(&inference, all, format)?,
-        Command::Import => import(&inference, format).await?,
+        Command::Login { provider, api_key } => login(inference, paths, &provider, api_key).await?,
+        Command::Logout { provider } => logout(inference, &provider).await?,
+        Command::Check(args) => return check(inference, args, format).await,
+        Command::List { all } => list(inference, all, format)?,
+        Command::Import => import(inference, format).await?,
+        Command::PrintApiKey { .. } => {
+            bail!("Picket lacks this command: it never prints a key. `pi auth check` says whether there is one")
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -133,15 +176,9 @@ async fn logout(inference: &Inference, provider: &str) -> anyhow::Result<()> {
 }
 
 async fn check(inference: &Inference, args: Check, format: Format) -> anyhow::Result<ExitCode> {
-    let provider = args.name.or(args.provider);
-    let model = match (&provider, &args.model) {
-        (_, Some(pattern)) => Some(inference.resolve(provider.as_deref(), pattern).map(|choice| choice.model)),
-        (Some(provider), None) => Some(inference.usual_model(provider)),
-        (None, None) => inference.default_model(None, None).map(Ok),
-    };
-    let (code, provider, source, reason) = match model {
+    let (code, provider, source, reason) = match args.model(inference) {
         None => (1, None, None, Some(inference.no_model().message)),
-        Some(Err(error)) => (2, provider, None, Some(error.to_string())),
+        Some(Err(error)) => (2, args.name.or(args.provider), None, Some(error.to_string())),
         Some(Ok(model)) => match inference.verify(&model).await {
             Ok(source) => (0, Some(model.provider.clone()), Some(source), None),
             Err(failure) => (1, Some(model.provider.clone()), None, Some(failure.message)),
@@ -156,7 +193,7 @@ async fn check(inference: &Inference, args: Check, format: Format) -> anyhow::Re
 }
 
 fn list(inference: &Inference, all: bool, format: Format) -> anyhow::Result<()> {
-    let mut providers = inference.providers();
+    let mut providers = [inference.providers(), inference.stored_only()].concat();
     providers.retain(|provider| all || provider.source.is_some() || provider.problem.is_some());
     format.report(&providers, || {
         if providers.is_empty() {

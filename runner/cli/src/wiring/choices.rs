@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use picket_agent::host_files::HostFiles;
+use picket_agent::inference::Inference;
 use picket_agent::session::{SessionChoice, SessionStore};
 use picket_agent::settings::SettingsStore;
 use picket_agent::{Options, ToolChoice};
@@ -49,17 +50,18 @@ impl Run {
             .extensions
             .set_flags(self.flags.extension_flags.clone())
             .map_err(|error| Usage(error.to_string()))?;
-        let model =
-            flags.model.as_ref().map(|pattern| inference.resolve(flags.provider.as_deref(), pattern)).transpose()?;
+        let resolve = if flags.api_key.is_some() { Inference::resolve_for_key } else { Inference::resolve };
+        let resolve = |pattern: &String| resolve(inference, flags.provider.as_deref(), pattern);
+        let model = flags.model.as_ref().map(resolve).transpose()?;
+        if let Some(key) = &flags.api_key {
+            let named = model.clone().or_else(|| resolve(flags.models.first()?).ok());
+            let named = named.ok_or_else(|| Usage("--api-key needs --model, to know whose key it is".to_owned()))?;
+            inference.use_key(&named.model, SecretString::from(key.as_str()));
+        }
         let settings = site.parts.settings.get();
         let scope = inference.scope(if flags.models.is_empty() { &settings.enabled_models } else { &flags.models });
         for warning in scope.warnings.into_iter().chain(model.as_ref().and_then(|choice| choice.warning.clone())) {
             self.front.warn(Topic::General, warning);
-        }
-        if let Some(key) = &flags.api_key {
-            let named = model.as_ref().or(scope.models.first().filter(|_| !flags.models.is_empty()));
-            let named = named.ok_or_else(|| Usage("--api-key needs --model, to know whose key it is".to_owned()))?;
-            inference.use_key(&named.model, SecretString::from(key.as_str()));
         }
         let tools = self.flags.tools.clone();
         Ok(Options {
