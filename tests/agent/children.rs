@@ -31,18 +31,20 @@ fn child(rpc: &mut Rpc, args: Value) -> String {
 fn pis_subagent_example_delegates_a_task() {
     let world = World::new();
     let scout = "---\nname: scout\ndescription: Looks around\ntools: read, ls\n---\nYou are THE SCOUT.\n";
-    world.write_agent("agents/scout.md", scout);
-    world.pi(&["sandbox", "import", &world.agent.join("agents").display().to_string()]).ok();
+    world.write(".pi/agents/scout.md", scout);
     world.write("secret.txt", "the answer is 42");
     let model = world.script([
-        Reply::tool("subagent", json!({"agent": "scout", "task": "find the answer"})),
+        Reply::tool("subagent", json!({"agent": "scout", "task": "find the answer", "agentScope": "project"})),
         Reply::tool("read", json!({"path": "secret.txt"})),
         Reply::text("It is 42."),
         Reply::text("done"),
     ]);
-    let mut rpc = Rpc::start(&world, &["-e", &installed::example("subagent/index.ts")]);
+    let mut rpc = Rpc::start(&world, &["--no-approve", "-e", &installed::example("subagent/index.ts")]);
 
-    rpc.prompt("go");
+    rpc.call(json!({"type": "prompt", "message": "go"}));
+    let use_project_agents = rpc.question();
+    rpc.answer(&use_project_agents, true);
+    rpc.until("agent_settled");
 
     assert_eq!(model.tool_results()[0].text, "It is 42.");
     let scouting = &model.requests()[2];

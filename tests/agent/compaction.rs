@@ -74,6 +74,7 @@ fn an_overflow_gets_one_compaction_and_one_more_try() {
         Reply::text("fits now"),
         Reply::overflow(),
         Reply::text("SECOND SUMMARY"),
+        Reply::text("THE SPLIT TURN"),
         Reply::overflow(),
     ]);
     let mut rpc = Rpc::start(&world, &[]);
@@ -86,7 +87,7 @@ fn an_overflow_gets_one_compaction_and_one_more_try() {
 
     let events = rpc.prompt("again");
     assert_contains(of_kind(&events, "compaction_end")[1]["errorMessage"].as_str().unwrap(), "still too large");
-    assert_eq!(model.requests().len(), 7);
+    assert_eq!(model.requests().len(), 8);
     assert!(model.requests()[5].contains("SUMMARY"), "the earlier summary is carried on");
 }
 

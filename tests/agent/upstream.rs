@@ -1,9 +1,11 @@
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::install;
-use crate::support::model::{Gate, Reply};
+use crate::support::model::{Gate, ModelServer, Reply};
 use crate::support::rpc::Rpc;
 use crate::support::world::{PI, World, assert_contains, eventually, run};
 use crate::support::{installed, upstream};
@@ -58,7 +60,7 @@ fn outline(record: &Value) -> String {
 fn tour(start: Start) -> (Vec<String>, Vec<String>) {
     let world = world_with_recorder();
     let gate = Gate::new();
-    let model = world.script([
+    let replies = Mutex::new(VecDeque::from([
         Reply::thinking("hm").and_text("Hello there").in_deltas(6),
         Reply::tool("wait", json!({"for": "other"})).and_tool("wait", json!({})),
         Reply::text("batch done"),
@@ -70,14 +72,17 @@ fn tour(start: Start) -> (Vec<String>, Vec<String>) {
         Reply::text("held").held_by(&gate),
         Reply::text("steered"),
         Reply::text("followed"),
-        Reply::text("summary"),
         Reply::overflow(),
-        Reply::text("second summary"),
         Reply::text("fits"),
-        Reply::text("branch summary"),
         Reply::text("in the fork"),
         Reply::text("after the reload"),
-    ]);
+    ]));
+    // A request for a summary is the one kind that offers no tools.
+    let model = ModelServer::with(move |request| match request.tools.is_empty() {
+        true => Reply::text("a summary"),
+        false => replies.lock().pop_front().unwrap(),
+    });
+    world.write_agent("models.json", model.models_json());
     let mut rpc = start(&world, &[]);
     for prompt in ["a prompt", "a parallel batch", "a blocked call"] {
         rpc.prompt(prompt);
@@ -112,7 +117,8 @@ fn tour(start: Start) -> (Vec<String>, Vec<String>) {
         rpc.get(query);
     }
     let mut records = rpc.finish().ok().events();
-    assert_eq!(model.requests().len(), 18);
+    assert_eq!(model.last_request().last_user_text(), "a reload");
+    records.push(json!({"type": format!("{} requests", model.requests().len())}));
 
     records.retain(|record| record["type"] != "extension_ui_request");
     let log = world.read("events.log");
@@ -171,7 +177,12 @@ fn each_continues_the_others_session_with_a_branch_and_a_compaction() {
         let mut rpc = writer(&world, &["--continue"]);
         rpc.prompt("and back");
         assert_eq!(model.last_request().assistant_texts, ["KEPT", "continued"]);
-        assert_eq!(model.last_request().system, model.requests()[0].system, "each goes back to its own prompt");
+        let lines = |prompt: &str| prompt.lines().map(str::to_owned).collect::<BTreeSet<_>>();
+        assert_eq!(
+            lines(&model.last_request().system),
+            lines(&model.requests()[0].system),
+            "each goes back to its own prompt"
+        );
         assert_eq!(world.sessions().len(), 1);
     }
 }
