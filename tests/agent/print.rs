@@ -77,6 +77,11 @@ fn a_refused_or_cut_off_answer_exits_with_one() {
     let _model = world.script([Reply::status(400, "no such beta"), Reply::text("half a").cut_off().usage(10, 32_000)]);
     assert_eq!(world.pi(&["-p", "go"]).fails("no such beta").stdout, "");
     assert_eq!(world.pi(&["-p", "go"]).fails("output limit").stdout, "half a\n");
+
+    // With nothing to compact, these two leave the context all the same.
+    let _model = world.script([Reply::overflow(), Reply::text("squeezed").cut_off()]);
+    world.pi(&["-p", "go"]).fails("too long");
+    world.pi(&["-p", "go"]).fails("output limit");
 }
 
 #[test]

@@ -166,3 +166,42 @@ fn a_bad_command_gets_an_error_and_the_next_one_works() {
     rpc.prompt("/bye");
     rpc.exited().ok();
 }
+
+#[test]
+fn a_broken_image_becomes_a_note_and_does_not_spoil_the_session() {
+    let world = World::new();
+    let model = world.script([Reply::text("ok")]);
+    let pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+    let images =
+        [pixel, "bm90IGFuIGltYWdl"].map(|data| json!({"type": "image", "data": data, "mimeType": "image/jpeg"}));
+    let mut rpc = Rpc::start(&world, &[]);
+
+    rpc.call(json!({"type": "prompt", "message": "look", "images": images}));
+    rpc.until("agent_settled");
+
+    let request = model.last_request();
+    assert!(request.contains(pixel) && request.contains("image/png") && !request.contains("image/jpeg"));
+    assert_contains(request.last_user_text(), "An image is left out here");
+}
+
+#[test]
+fn a_reload_that_fails_leaves_the_old_gates_in_force() {
+    let world = World::new();
+    install(
+        &world,
+        r#"export default (pi) => {
+          pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });
+          pi.on("tool_call", () => ({ block: true, reason: "still guarded" }));
+        };"#,
+    );
+    let model = world.script([Reply::bash("true"), Reply::text("done")]);
+    let mut rpc = Rpc::start(&world, &[]);
+    rpc.get("get_state");
+
+    world.write_agent("settings.json", "{ broken");
+    rpc.prompt("/again");
+    assert_contains(rpc.until("extension_error")["error"].as_str().unwrap(), "settings.json");
+
+    rpc.prompt("go");
+    assert_eq!(model.tool_results()[0].text, "still guarded");
+}

@@ -101,10 +101,12 @@ fn tour(start: Start) -> (Vec<String>, Vec<String>) {
     rpc.until("agent_settled");
 
     rpc.get("compact");
-    rpc.prompt("more");
+    rpc.prompt("an overflow, with enough to compact");
     let target = entry_of_prompt(&mut rpc, 2);
     rpc.prompt(&format!("/back {target}"));
     rpc.call(json!({"type": "set_model", "provider": "test", "modelId": "scripted-2"}));
+    rpc.call(json!({"type": "set_thinking_level", "level": "low"}));
+    rpc.call(json!({"type": "set_session_name", "name": "Tour"}));
     rpc.call(json!({"type": "bash", "command": "true"}));
     let target = entry_of_prompt(&mut rpc, 1);
     rpc.call(json!({"type": "fork", "entryId": target}));
@@ -137,9 +139,13 @@ fn the_same_runs_give_the_same_events_to_clients_and_to_extensions() {
     let (their_records, their_log) = tour(upstream::rpc);
     let (our_records, our_log) = tour(Rpc::start);
 
-    for event in
-        ["tool_call", "session_compact", "session_before_fork", "session_tree", "session_shutdown reason=reload"]
-    {
+    for event in [
+        "tool_call",
+        "session_compact reason=overflow",
+        "session_before_fork",
+        "session_tree",
+        "session_shutdown reason=reload",
+    ] {
         assert!(our_log.iter().any(|line| line.starts_with(event)), "{event} was never logged");
     }
     assert_same("the events", &[our_records, our_log].concat(), &[their_records, their_log].concat());

@@ -7,7 +7,10 @@ import { session } from "./session.ts";
 
 export function boundaryPreview(event: Foreign): void {
   let preview: object | undefined;
-  Object.defineProperty(event, "context", { configurable: true, get: () => preview ??= project(event) });
+  Object.defineProperties(event, {
+    context: { configurable: true, enumerable: true, get: () => preview ??= project(event) },
+    pendingMessages: { enumerable: false },
+  });
 }
 
 function project({ entries: drafts, pendingMessages }: Foreign): object {

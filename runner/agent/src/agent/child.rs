@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use parking_lot::Mutex;
 use picket_image::messages::child::{ChildOutput, ChildRequest};
 use picket_models::{StopReason, UnknownThinkingLevel};
 use picket_policy::Zone;
@@ -142,11 +143,14 @@ impl Agent {
             output(ChildOutput::Stdout(serde_json::json!(self.session().header()).to_string()));
         }
         let (parent, out) = (parent.clone(), Arc::clone(output));
+        let last = Arc::new(Mutex::new(None));
+        let latest = Arc::clone(&last);
         let _subscription = self.subscribe(move |event| {
             if let Event::MessageEnd { message } = event
                 && let Some(answer) = message.as_assistant()
             {
                 parent.count_usage("child_session", &answer.provider, &answer.model, answer.usage.clone());
+                *latest.lock() = Some(Arc::clone(message));
             }
             match event {
                 Event::Failed { error } => out(ChildOutput::Stderr(error.clone())),
@@ -165,7 +169,7 @@ impl Agent {
         self.shutdown().await;
         outcome.transpose()?;
 
-        let last = self.last_answer();
+        let last = last.lock().take();
         let Some(answer) = last.as_ref().and_then(|message| message.as_assistant()) else { return Ok(()) };
         match answer.stop_reason {
             StopReason::Error | StopReason::Aborted => {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use super::request::HeaderHooks;
 use super::{Agent, AgentError, Result};
 use crate::compaction::{CompactionResult, Preparation, estimate_all, prompts};
 use crate::events::{CompactionReason, Event, SummarySource};
@@ -97,7 +98,8 @@ impl Agent {
         let messages =
             [SystemMessage::new(prompts::ROLE, Vec::new()).into(), Message::user(request)].map(Arc::new).into();
         let options = Options { cache_retention: Some(CacheRetention::None), ..self.request_options() };
-        let request = Request { options, cancel: cancel.clone(), ..Request::new(self.usable_model()?, messages) };
+        let (model, hooks) = (self.usable_model()?, Arc::new(HeaderHooks(self.extensions())));
+        let request = Request { model, messages, options, hooks: Some(hooks), cancel: cancel.clone() };
         let mut retries = 0;
         let Outcome { message, failure } = loop {
             let outcome = self.parts().inference.stream(request.clone()).finish().await;

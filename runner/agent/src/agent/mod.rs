@@ -158,12 +158,10 @@ impl Agent {
         self.emit(event);
     }
 
-    /// Tells extensions of a change without waiting for them.
+    /// Tells extensions of a change, ahead of any later event, without waiting for them.
     fn mention(&self, hook: Hook, fields: serde_json::Value) {
         let extensions = self.extensions();
-        if extensions.handles(hook) {
-            tokio::spawn(async move { extensions.emit(hook, &fields).await });
-        }
+        crate::extensions::start(async move { extensions.emit(hook, &fields).await });
     }
 }
 

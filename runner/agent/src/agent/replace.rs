@@ -158,7 +158,10 @@ impl Agent {
 
             let parts = agent.parts();
             let mut outcome = Ok(());
-            let elsewhere = next.as_ref().map(|next| next.cwd().to_owned()).filter(|cwd| *cwd != parts.cwd);
+            let elsewhere = next
+                .as_ref()
+                .map(|next| next.cwd().to_owned())
+                .filter(|cwd| *cwd != parts.cwd && cwd != agent.session().cwd());
             if let Some(cwd) = &elsewhere {
                 outcome = agent.take_parts(agent.0.host.enter(cwd).await).await;
             }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use picket_models::{
-    AssistantMessage, Body, Completion, Content, Failure, Headers, Message, Model, Options, Outcome, Request,
-    RequestHooks, StopReason, StreamEvent, SystemMessage,
+    AssistantMessage, Body, Content, Failure, Headers, Message, Model, Options, Outcome, Request, RequestHooks,
+    StopReason, StreamEvent, SystemMessage,
 };
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ impl Run {
                 agent.announce(Hook::MessageStart, Event::MessageStart { message }).await;
             }
             if event != StreamEvent::Start {
-                agent.pass_on(event, &mut completion).await;
+                agent.pass_on(event, completion.message()).await;
             }
         }
         let Outcome { message, failure } = completion.finish().await;
@@ -62,9 +62,8 @@ impl Agent {
         }
     }
 
-    async fn pass_on(&self, event: StreamEvent, completion: &mut Completion) {
+    async fn pass_on(&self, event: StreamEvent, partial: &AssistantMessage) {
         let extensions = self.extensions();
-        let partial = completion.message();
         if extensions.handles(Hook::MessageUpdate) {
             let fields = json!({"message": Message::from(partial.clone()), "assistantMessageEvent": event});
             extensions.emit(Hook::MessageUpdate, &fields).await;
@@ -112,6 +111,16 @@ fn block_images(message: &mut Arc<Message>) {
         _ => return,
     };
     blocks.iter_mut().filter(|block| is_image(block)).for_each(|block| *block = Content::text(IMAGE_BLOCKED));
+}
+
+/// A request for a summary goes through the same gateways as any other, so it gets the same headers.
+pub(super) struct HeaderHooks(pub Extensions);
+
+#[async_trait]
+impl RequestHooks for HeaderHooks {
+    async fn headers(&self, headers: &mut Headers) {
+        self.0.provider_headers(headers).await;
+    }
 }
 
 struct ProviderHooks {

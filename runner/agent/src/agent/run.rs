@@ -1,6 +1,7 @@
 //! The loop. A run lasts from a prompt until the agent settles. It is one or more passes, each between `agent_start`
 //! and `agent_end`, and a pass is one or more turns: an answer and its tool calls.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use picket_models::{CustomMessage, Failure, Message, StopReason, now_ms};
@@ -108,7 +109,8 @@ impl Run {
             let last = self.turns(input, may_steer).await;
             let will_retry = last.as_ref().is_ok_and(|turn| self.next_retry(turn).is_some());
             let messages = std::mem::take(&mut self.produced);
-            self.agent.announce(Hook::AgentEnd, Event::AgentEnd { messages, will_retry }).await;
+            self.agent.extensions().emit(Hook::AgentEnd, &HashMap::from([("messages", &messages)])).await;
+            self.agent.emit(Event::AgentEnd { messages, will_retry });
 
             let last = last?;
             let again = !self.cancel.is_cancelled() && (self.recover(last).await? || self.agent.has_queued());

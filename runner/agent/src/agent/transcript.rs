@@ -18,11 +18,6 @@ impl Agent {
         self.session().context().messages.clone()
     }
 
-    /// The latest answer in the context, failed or not.
-    pub fn last_answer(&self) -> Option<Arc<Message>> {
-        self.session().context().messages.iter().rfind(|message| message.as_assistant().is_some()).cloned()
-    }
-
     pub fn last_assistant_text(&self) -> Option<String> {
         let session = self.session();
         let answers = session.context().messages.iter().rev().filter_map(|message| message.as_assistant());

@@ -81,7 +81,7 @@ impl Inbox for ZoneInbox {
 
 /// Runs a future up to its first wait here and now, and the rest in a task. Calls thus take effect in the order sent,
 /// as those of one JavaScript program do.
-pub(super) fn start(future: impl Future<Output = ()> + Send + 'static) {
+pub(crate) fn start(future: impl Future<Output = ()> + Send + 'static) {
     let mut future = future.boxed();
     if tokio::task::unconstrained(&mut future).now_or_never().is_none() {
         tokio::spawn(future);

@@ -39,6 +39,7 @@ pub use events::{
     Before, Blocked, Boundary, CallName, DiscoveredFile, Draft, Hook, Input, Operations, ResourceKind, RunSetup,
     Trigger, TrustAnswer, UserBash,
 };
+pub(crate) use inbox::start;
 pub use job::JobError;
 pub use registry::Summary;
 pub use ui::{Answer, Dialog, ExtensionError, ExtensionUi, Mode, NotifyLevel, Origin, Peer, Placement, UiUpdate};

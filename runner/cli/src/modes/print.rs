@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use picket_agent::events::Event;
 use picket_agent::extensions::{Answer, Dialog, ExtensionError, ExtensionUi, Mode, Origin, UiUpdate};
 use picket_agent::{Agent, Prompt};
-use picket_models::{Content, StopReason};
+use picket_models::{Content, Message, StopReason};
 use picket_trust::files::decode;
 use picket_trust::user::{Notice, Question, User};
 use picket_tui::text::Clean;
@@ -48,11 +49,13 @@ pub struct Front {
     stream: Arc<Stream>,
     /// Whether a command threw or a run could not be saved.
     failed: AtomicBool,
+    /// The latest answer. A failed one may be out of the context by the time the run ends.
+    answer: Mutex<Option<Arc<Message>>>,
 }
 
 impl Front {
     pub fn new(format: Format) -> Arc<Self> {
-        Arc::new(Self { format, stream: Arc::default(), failed: AtomicBool::new(false) })
+        Arc::new(Self { format, stream: Arc::default(), failed: AtomicBool::new(false), answer: Mutex::default() })
     }
 
     /// Runs each prompt to its end, in order, and shuts the agent down.
@@ -78,7 +81,6 @@ impl Front {
 
     async fn converse(&self, agent: &Agent, prompts: Vec<Prompt>) -> anyhow::Result<()> {
         agent.start().await?;
-        let before = agent.messages().pop();
         for prompt in prompts {
             agent.wait_for_quiet().await;
             agent.prompt(prompt).await?;
@@ -89,8 +91,7 @@ impl Front {
         }
         agent.wait_for_quiet().await;
 
-        // An answer that the session already held is not this run's.
-        let answer = agent.last_answer().filter(|last| !before.is_some_and(|before| Arc::ptr_eq(last, &before)));
+        let answer = self.answer.lock().take();
         let Some(answer) = answer.as_ref().and_then(|answer| answer.as_assistant()) else { return Ok(()) };
         if answer.failed() {
             bail!("{}", answer.error_message.as_deref().unwrap_or("the request was aborted"));
@@ -108,6 +109,11 @@ impl Front {
     }
 
     fn hear(&self, event: &Event) {
+        if let Event::MessageEnd { message } = event
+            && message.as_assistant().is_some()
+        {
+            *self.answer.lock() = Some(Arc::clone(message));
+        }
         match event {
             Event::Failed { error } => {
                 self.failed.store(true, Ordering::Relaxed);
