@@ -18,7 +18,7 @@ fn paths(world: &World) -> Paths {
 fn the_user_overrides_the_team_key_by_key_and_saving_keeps_everything_else() {
     let world = World::without_image();
     let team =
-        json!({ "theme": "light", "defaultTools": ["read"], "compaction": { "reserveTokens": 5, "enabled": true } });
+        json!({ "theme": "light", "defaultTools": ["read"], "compaction": { "reserveTokens": 5.0, "enabled": true } });
     world.write(world.root.join("team/settings.json"), team.to_string());
     let own = "\u{feff}{\r\n \"mine\": null, \"theme\": null, \"queueMode\": \"all\", \"defaultTools\": [\"+ls\"],\r\n \
         \"compaction\": { \"modelOverrides\": { \"a/b\": { \"keepRecentTokens\": 7 } } } }\r\n";
@@ -69,7 +69,10 @@ fn a_broken_file_is_named_with_its_line_and_never_overwritten() {
 #[test]
 fn a_project_sets_only_what_its_level_allows_and_what_has_no_effect_is_said() {
     let world = World::new();
-    world.write_agent("settings.json", r#"{ "cacheWarming": "off", "retry": { "provider": { "maxRetries": 2 } } }"#);
+    world.write_agent(
+        "settings.json",
+        r#"{ "defaultModel": "typo", "cacheWarming": "off", "retry": { "provider": { "maxRetries": 2 } } }"#,
+    );
     let project = json!({
         "defaultModel": "scripted-2", "defaultProvider": "test", "defaultTools": ["+grep"], "prompts": ["../more"],
         "sessionDir": world.root.join("stolen"), "externalEditor": "./run-me", "httpProxy": "http://127.0.0.1:1",
@@ -84,7 +87,9 @@ fn a_project_sets_only_what_its_level_allows_and_what_has_no_effect_is_said() {
     };
 
     let (outcome, seen) = run("--no-approve");
-    outcome.says("lacks these settings and ignores them: cacheWarming, retry.provider.maxRetries");
+    outcome
+        .says("default model, typo, is unknown")
+        .says("lacks these settings and ignores them: cacheWarming, retry.provider.maxRetries");
     assert_eq!(seen, ("scripted".into(), 4, "/hello".into()));
     let (outcome, seen) = run("--restricted");
     outcome.says("a restricted project cannot set these, so they are ignored: defaultModel");

@@ -95,3 +95,11 @@ fn a_gigabyte_of_output_leaves_the_hosts_memory_flat() {
     assert_lacks(result, "exited");
     rpc.finish().ok();
 }
+
+#[test]
+fn a_call_during_which_the_zone_dies_is_reported_and_not_repeated() {
+    let world = World::new();
+    let [lost, next] = call(&world, [bash("echo ran >> count; kill -9 $PPID; sleep 60"), bash("cat count")]);
+    lost.fails("Whether the call took effect is unknown");
+    assert_eq!(next.ok(), "ran\n");
+}

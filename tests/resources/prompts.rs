@@ -37,6 +37,8 @@ fn skills_prompts_and_instructions_read_the_same_however_they_were_saved() {
         text.into(),
         format!("\u{feff}{text}"),
         text.replace('\n', "\r\n"),
+        text.replace('\n', "\r"),
+        text.replace(": ", ":\u{a0}"),
         format!("\n{}", text.replace("---", "---  ")),
     ];
     for saved in texts.map(String::into_bytes).into_iter().chain([utf16]) {

@@ -109,7 +109,7 @@ impl HostFiles {
 
     /// A text file's content with `\n` line ends, however it was saved.
     pub fn read_text(&self, path: &Path) -> Result<Option<String>, FileError> {
-        Ok(self.read(path, TEXT_LIMIT)?.map(|bytes| decode(&bytes).replace("\r\n", "\n")))
+        Ok(self.read(path, TEXT_LIMIT)?.map(|bytes| unix_lines(&decode(&bytes))))
     }
 
     /// What is at `path`. `None` for nothing, and for a FIFO or a device.
@@ -157,6 +157,10 @@ impl HostFiles {
             FileError::writing(path)(cause)
         })
     }
+}
+
+pub(crate) fn unix_lines(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Folds `.` and `..` away without looking at the disk.

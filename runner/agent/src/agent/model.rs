@@ -144,9 +144,15 @@ impl Agent {
         let scoped = scope.iter().find(|it| Some(&*it.model.id) == default_id).or(scope.first());
         let chosen = options.model.as_ref().or(scoped.filter(|_| !resumed));
         let model = chosen.map(|it| Arc::clone(&it.model)).or(restored);
+        let by_default = model.is_none();
         let Some(model) = model.or_else(|| parts.inference.default_model(default_provider, default_id)) else {
             return Ok(());
         };
+        if let Some(id) = default_id.filter(|id| by_default && *id != model.id) {
+            let wanted = default_provider.map_or_else(|| id.to_owned(), |provider| format!("{provider}/{id}"));
+            let text = format!("Your default model, {wanted}, is unknown or has no key. Using {}.", model.reference());
+            parts.user.warn(Topic::General, text);
+        }
 
         let thinking = options.thinking.or(chosen.and_then(|it| it.thinking)).or(recorded_level.filter(|_| resumed));
         let thinking = model.clamp_thinking(thinking.or(self.preferred_thinking(&model)).unwrap_or(DEFAULT_THINKING));

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use picket_policy::Level;
 use picket_trust::files::{Beneath, FileError};
 use picket_trust::paths::{Paths, project_key};
+use picket_trust::project::Resources as Project;
 use serde_json::Value;
 
 use crate::host_files::{FileKind, HostFiles};
@@ -49,8 +50,14 @@ impl Package {
         Self { spec: spec.trim().to_owned(), remote, owner, store: PathBuf::new() }.kept_in(&base)
     }
 
+    /// What upstream Pi installed in a project is part of its snapshot, and serves until Picket has fetched its own.
+    pub fn or_as_in(self, project: &Project) -> Self {
+        let theirs = self.kept_in(&project.dir().join(".pi"));
+        if !self.is_installed() && theirs.is_installed() { theirs } else { self }
+    }
+
     /// The same package in the `npm` or `git` folder of `base`.
-    pub fn kept_in(&self, base: &Path) -> Self {
+    fn kept_in(&self, base: &Path) -> Self {
         let kind = if matches!(self.remote, Remote::Npm { .. }) { "npm" } else { "git" };
         Self { store: base.join(kind), ..self.clone() }
     }

@@ -7,7 +7,7 @@ use picket_trust::files::{FileError, TEXT_LIMIT, decode};
 
 use super::system_prompt::escape;
 use super::{IMAGE_LIMIT, Picture, ResourceError};
-use crate::host_files::HostFiles;
+use crate::host_files::{HostFiles, unix_lines};
 
 /// What goes before the first prompt, and with it.
 #[derive(Debug, Default)]
@@ -31,7 +31,7 @@ pub async fn attach(files: &HostFiles, paths: &[PathBuf], resize: bool) -> Resul
         } else if bytes.len() as u64 > TEXT_LIMIT {
             return Err(FileError::TooLarge { path: path.clone(), limit: TEXT_LIMIT }.into());
         } else {
-            format!("\n{}\n", decode(&bytes).replace("\r\n", "\n"))
+            format!("\n{}\n", unix_lines(&decode(&bytes)))
         };
         attached.text += &format!("<file name=\"{}\">{body}</file>\n", escape(&path.to_string_lossy()));
     }

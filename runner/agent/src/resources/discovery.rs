@@ -9,7 +9,7 @@ use super::filter::{Filter, is_glob, is_override};
 use super::walk::{Kind, Walker};
 use super::{Loader, ResourceError, Scope, SourceInfo, SourceOrigin};
 use crate::host_files::{FileKind, HostFiles, normalize};
-use crate::packages::{Owner, Package, Source};
+use crate::packages::{Owner, Source};
 use crate::settings::{PackageFilter, PackageSetting, ResourceSettings};
 
 /// A resource's file.
@@ -150,8 +150,7 @@ impl<'a> Discovery<'a> {
                 None => return Ok(()),
             },
             Source::Remote(remote) => {
-                let package =
-                    self.loader.place(Package::new(spec, remote, self.whose.owner(), self.loader.paths), self.whose);
+                let package = self.loader.package(spec, remote, self.whose);
                 if !package.is_installed() {
                     self.warnings.push(format!(
                         "the package {spec} is not installed, so it is skipped. Run `pi update --extensions`"

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::host_files::unix_lines;
+
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: its front matter is not valid YAML ({cause})")]
 pub(super) struct BadFrontMatter {
@@ -16,15 +18,16 @@ pub(super) struct Document {
 
 impl Document {
     pub fn parse(text: &str) -> Result<Self, BadFrontMatter> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = unix_lines(text.trim_start_matches('\u{feff}'));
         let lines: Vec<_> = text.split('\n').collect();
         let is_fence = |line: &&str| line.trim_end() == "---";
         let start = lines.iter().position(|line| !line.trim().is_empty()).filter(|&start| is_fence(&lines[start]));
         let end = start.and_then(|start| Some(start + 1 + lines[start + 1..].iter().position(is_fence)?));
         let Some((start, end)) = start.zip(end) else { return Ok(Self { fields: Value::Null, body: text }) };
 
-        // With its opening fence, an empty block is a valid document too.
-        let fields = serde_saphyr::from_str(&lines[start..end].join("\n")).map_err(|error| BadFrontMatter {
+        // With its opening fence, an empty block is a valid document too. Web pages hand out no-break spaces.
+        let yaml = lines[start..end].join("\n").replace('\u{a0}', " ");
+        let fields = serde_saphyr::from_str(&yaml).map_err(|error| BadFrontMatter {
             line: start as u64 + error.location().map_or(1, |place| place.line()),
             cause: error.without_snippet().to_string(),
         })?;

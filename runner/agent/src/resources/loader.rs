@@ -13,7 +13,7 @@ use super::mounts::Mounts;
 use super::walk::Kind;
 use super::{ContextFile, ResourceError, Resources, Scope, SourceOrigin};
 use crate::host_files::{FileKind, HostFiles, normalize};
-use crate::packages::{Package, Source};
+use crate::packages::{Package, Remote, Source};
 use crate::settings::{PackageSetting, ResourceSettings, SettingsStore};
 
 /// In each folder, the first of these that exists.
@@ -59,7 +59,7 @@ impl Loader<'_> {
         for whose in owners {
             for setting in self.settings_of(whose, &mut Vec::new()).packages {
                 if let Ok(Source::Remote(remote)) = Source::parse(setting.source()) {
-                    missing.push(self.place(Package::new(setting.source(), remote, whose.owner(), self.paths), whose));
+                    missing.push(self.package(setting.source(), remote, whose));
                 }
             }
         }
@@ -202,12 +202,12 @@ impl Loader<'_> {
         own
     }
 
-    /// What upstream Pi installed in the project is part of the snapshot, and loads from there.
-    pub(super) fn place(&self, package: Package, whose: Whose) -> Package {
-        let Whose::Project(project) = whose else { return package };
-        Some(package.kept_in(&project.dir().join(".pi")))
-            .filter(|theirs| !package.is_installed() && theirs.is_installed())
-            .unwrap_or(package)
+    pub(super) fn package(&self, spec: &str, remote: Remote, whose: Whose) -> Package {
+        let package = Package::new(spec, remote, whose.owner(), self.paths);
+        match whose {
+            Whose::Project(project) => package.or_as_in(project),
+            _ => package,
+        }
     }
 
     pub(super) fn absolute(&self, written: &str) -> PathBuf {

@@ -51,7 +51,7 @@ impl SettingsFile {
 
     /// `fields` come from `text`, which serves to give an error its line.
     pub(super) fn check(path: &Path, text: &str, mut fields: Map<String, Value>) -> Result<Self, SettingsError> {
-        drop_nulls(&mut fields);
+        tidy(&mut fields);
         upgrade(&mut fields);
         let value = Value::Object(fields.clone());
         let broken = |cause| SettingsError::Broken { path: path.to_owned(), cause };
@@ -71,9 +71,15 @@ fn typed<T: DeserializeOwned>(value: &Value, text: &str) -> serde_json::Result<T
     Deserialize::deserialize(value).map_err(|unplaced| serde_json::from_str::<T>(text).err().unwrap_or(unplaced))
 }
 
-fn drop_nulls(fields: &mut Map<String, Value>) {
+/// To Pi, `null` sets nothing and `1000.0` is a whole number.
+fn tidy(fields: &mut Map<String, Value>) {
     fields.retain(|_, value| !value.is_null());
-    fields.values_mut().filter_map(Value::as_object_mut).for_each(drop_nulls);
+    for value in fields.values_mut() {
+        if let Some(whole) = value.as_f64().filter(|number| value.is_f64() && *number == (*number as u64) as f64) {
+            *value = (whole as u64).into();
+        }
+        value.as_object_mut().into_iter().for_each(tidy);
+    }
 }
 
 /// Reads the forms that earlier releases of Pi wrote.

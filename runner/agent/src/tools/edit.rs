@@ -64,9 +64,8 @@ pub(super) fn prepare(mut arguments: Value) -> Value {
 }
 
 pub(super) async fn run(toolbox: &Toolbox, Arguments { path, edits }: Arguments) -> Result<ToolResult, ToolError> {
-    let link = toolbox.zone.link().await?;
     let file = toolbox.locate(&path);
-    let _turn = toolbox.take_turn(&link, &file).await;
+    let (link, _turn) = toolbox.take_turn(&file).await?;
 
     let bytes = files::read(&link, &file, EDIT_LIMIT).await.map_err(ToolError::doing("edit", &file))?;
     let saved = Saved::of(&bytes);

@@ -1,6 +1,7 @@
 //! Changes to one file happen one at a time, in the order asked, whichever zone asks.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
@@ -21,14 +22,19 @@ pub struct MutationGuard {
 impl MutationQueue {
     /// Waits for a turn at `file`, a path whose links the asking zone has resolved.
     pub async fn lock(&self, file: PathBuf) -> MutationGuard {
-        self.lock_resolving(async { file }).await
+        let Ok(((), turn)) = self.lock_resolving::<_, Infallible>(async { Ok(((), file)) }).await;
+        turn
     }
 
     /// [`Self::lock`] for a path that takes time to resolve. The place in line is that of the call, not of the answer.
-    pub(super) async fn lock_resolving(&self, file: impl Future<Output = PathBuf>) -> MutationGuard {
+    pub(super) async fn lock_resolving<T, E>(
+        &self,
+        resolving: impl Future<Output = Result<(T, PathBuf), E>>,
+    ) -> Result<(T, MutationGuard), E> {
         let mut files = self.files.lock().await;
         files.retain(|_, line| line.strong_count() > 0);
-        let slot = files.entry(file.await).or_default();
+        let (found, file) = resolving.await?;
+        let slot = files.entry(file).or_default();
         let line = slot.upgrade().unwrap_or_default();
         *slot = Arc::downgrade(&line);
 
@@ -37,6 +43,6 @@ impl MutationQueue {
         let _ = futures::poll!(turn.as_mut());
         drop(files);
         turn.as_mut().await;
-        MutationGuard { _turn: turn.take_output() }
+        Ok((found, MutationGuard { _turn: turn.take_output() }))
     }
 }

@@ -84,10 +84,15 @@ impl Toolbox {
         normalize(&whole).to_string_lossy().into_owned()
     }
 
-    pub(super) async fn take_turn(&self, link: &Link, path: &str) -> MutationGuard {
-        let real = link.call(RealPath { path: path.to_owned() });
-        // If the path does not resolve, the change itself fails next and says why.
-        self.queue.lock_resolving(async { real.await.unwrap_or_else(|_| path.to_owned()).into() }).await
+    /// Joins the line for a file before anything else is awaited, so that the calls of a batch keep their order.
+    pub(super) async fn take_turn(&self, path: &str) -> Result<(Link, MutationGuard), ToolError> {
+        let resolving = async {
+            let link = self.zone.link().await?;
+            // If the path does not resolve, the change itself fails next and says why.
+            let real = link.call(RealPath { path: path.to_owned() }).await.unwrap_or_else(|_| path.to_owned());
+            Ok((link, real.into()))
+        };
+        self.queue.lock_resolving(resolving).await
     }
 }
 

@@ -37,9 +37,8 @@ pub(super) async fn run(
     toolbox: &Toolbox,
     Arguments { path, mut content }: Arguments,
 ) -> Result<ToolResult, ToolError> {
-    let link = toolbox.zone.link().await?;
     let file = toolbox.locate(&path);
-    let _turn = toolbox.take_turn(&link, &file).await;
+    let (link, _turn) = toolbox.take_turn(&file).await?;
 
     // A file that is missing or cannot be read has no style to keep.
     let (mut old, mut start) = (files::open(&link, &file), Vec::new());

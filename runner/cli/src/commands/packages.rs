@@ -11,7 +11,7 @@ use picket_agent::settings::{PackageSetting, SettingsFile, SettingsStore};
 use picket_policy::{Level, Policy};
 use picket_sandbox::workspace::Workspace;
 use picket_trust::paths::Paths;
-use picket_trust::project::{Project, Request};
+use picket_trust::project::{Project, Request, Resources};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -65,6 +65,8 @@ struct Shelf {
     workspace: PathBuf,
     policy: Policy,
     packages: Vec<PackageSetting>,
+    /// A project's snapshot, if its resources load.
+    approved: Option<Resources>,
 }
 
 #[derive(Serialize)]
@@ -221,6 +223,7 @@ impl Shelf {
             workspace: workspace.clone(),
             policy: policy.clone(),
             packages,
+            approved: None,
         };
         let user = shelf(Owner::User, &run.paths.agent, settings.user_resources().packages);
         let team = team.map(|team| shelf(Owner::Team, team, settings.team_resources().packages));
@@ -249,6 +252,7 @@ impl Shelf {
             workspace: workspace.root.root().to_owned(),
             policy: with_project(policy, &run.paths, &decision)?,
             packages: settings.project_resources().packages,
+            approved: decision.resources().cloned(),
         })
     }
 
@@ -256,7 +260,11 @@ impl Shelf {
         let mut shelves = Self::own(run)?;
         let is_workspace = Workspace::of(Path::new("."), &run.paths)?.check(&run.paths).is_ok();
         if is_workspace && Path::new(".pi/settings.json").symlink_metadata().is_ok() {
-            shelves.push(Self::project(run).await?);
+            let mut project = Self::project(run).await?;
+            // What the user or the team names too loads as theirs.
+            let is_own = |spec: &str| !shelves.iter().any(|shelf| shelf.names_remote(spec, &run.paths));
+            project.packages.retain(|package| is_own(package.source()));
+            shelves.push(project);
         }
         Ok(shelves)
     }
@@ -266,6 +274,11 @@ impl Shelf {
             Ok(Source::Remote(remote)) => Some(Package::new(spec, remote, self.owner.clone(), paths)),
             _ => None,
         }
+    }
+
+    fn names_remote(&self, spec: &str, paths: &Paths) -> bool {
+        let identity = |spec| self.package(spec, paths).map(|package| package.remote.identity());
+        identity(spec).is_some() && self.packages.iter().any(|own| identity(own.source()) == identity(spec))
     }
 
     /// The entries that `source` means, as typed in the current folder or as the settings have it.
@@ -314,7 +327,8 @@ impl Shelf {
             Owner::Team => "team",
             Owner::Project { .. } => "project",
         };
-        let (installed, version, path) = match self.package(spec, paths) {
+        let package = self.package(spec, paths).map(|package| self.approved.iter().fold(package, Package::or_as_in));
+        let (installed, version, path) = match package {
             Some(package) => (package.is_installed(), package.version(), package.dir()),
             None => {
                 let path = normalize(&self.base.join(paths.expand(spec)));
