@@ -107,3 +107,13 @@ fn a_first_run_leads_from_no_key_to_an_answer() {
     terminal.submit("/logout").pick("aaa-local").wait_for("Removed");
     assert_eq!(keyring.items(&world), 0);
 }
+
+#[test]
+fn a_missing_image_is_offered_and_a_refusal_names_the_command() {
+    let world = World::without_image();
+    world.write_agent("policy.toml", "version = 1\n[sandbox]\nimage = 'picket-test-absent'\n");
+    let mut terminal = Terminal::start(&world, &[]);
+    terminal.wait_for("Build the sandbox image now?");
+    assert_eq!(terminal.choose("Not now").ends(), 1);
+    assert_contains(&terminal.text().replace('\n', ""), "pi image build");
+}

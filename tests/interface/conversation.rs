@@ -34,7 +34,7 @@ fn a_conversation_shows_an_edit_live_output_and_an_abort() {
         "I will edit it.",
         "edit greet.txt",
         "22 earlier lines",
-        "↑1.2k",
+        "↑1.3k",
         "scripted",
     ] {
         assert_contains(&screen, part);
@@ -153,4 +153,24 @@ fn the_screen_scrolls_shrinks_and_is_restored_after_a_signal() {
     world.sh(&format!("kill -TERM {}", terminal.pid()));
     assert_eq!(terminal.ends(), 143);
     eventually("no container is left", || crate::support::engine::containers(&world).is_empty());
+}
+
+/// The binary has no known panic, so this test runs itself in a terminal, where it starts the interface and panics.
+#[test]
+fn the_terminal_is_restored_after_a_panic() {
+    const INSIDE: &str = "PICKET_TEST_IN_TERMINAL";
+    if std::env::var_os(INSIDE).is_some() {
+        return tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let interface = picket_tui::Interface::start(&picket_trust::paths::Paths::from_env().unwrap()).unwrap();
+            interface.page("Ready", "close this").await;
+            panic!("a planted fault");
+        });
+    }
+    let world = World::without_image();
+    let mut itself = world.program(std::env::current_exe().unwrap());
+    let mut terminal = Terminal::spawn(itself.args(["restored_after_a_panic", "--nocapture"]).env(INSIDE, "1"));
+    terminal.wait_for("close this");
+    assert!(terminal.screen().alternate_screen());
+    assert_eq!(terminal.send(ENTER).ends(), 101);
+    assert_contains(&terminal.text(), "a planted fault");
 }

@@ -25,11 +25,11 @@ fn todo_and_question_render_their_calls_and_take_keys() {
     ]);
     let mut terminal = with_examples(&world, &["todo.ts", "question.ts"]);
     terminal.submit("go").wait_for("✓ Added #1 buy milk");
-    assert_contains(&terminal.wait_for("like grass"), "── question · user zone");
+    assert_contains(&terminal.wait_for("> 1. Red"), "── question · user zone");
     terminal
         .send(DOWN)
         .send(ENTER)
-        .wait_until("it asks again", |screen| screen.contains("✓ 2. Green") && screen.contains("like grass"));
+        .wait_until("it asks again", |screen| screen.contains("✓ 2. Green") && screen.contains("> 1. Red"));
     terminal.send(DOWN).send(DOWN).send(ENTER).send("mauve").wait_for("mauve");
     terminal.send(ENTER).wait_for("noted");
     let results = model.tool_results();

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::conversation::colour_of;
 use crate::support::model::Reply;
 use crate::support::terminal::{ENTER, ESCAPE, Terminal, ctrl};
-use crate::support::world::{World, assert_contains, assert_lacks};
+use crate::support::world::{World, assert_contains, assert_lacks, eventually};
 
 const EVERYTHING: &str = r##"
 const text = (...lines) => ({ render: () => lines, invalidate() {} });
@@ -17,7 +17,7 @@ export default (pi) => {
   pi.registerTool({ ...tool, name: "shelled", renderShell: "self", renderCall: () => text("own call"), renderResult: () => text("own result") });
   pi.registerTool({ ...tool, name: "faulty", renderCall: () => text("fine call"), renderResult() { throw new Error("renderer broke"); } });
   pi.on("session_start", (_, { ui }) => {
-    ui.setHeader((_, theme) => text(theme.fg("error", "my header")));
+    ui.setHeader((_, theme) => ({ render: () => [theme.fg("error", "my header")] }));
     ui.setWidget("above", ["text widget"]);
     ui.setWidget("below", () => ({ render: (width) => [`${width} wide`] }), { placement: "belowEditor" });
     ui.setTitle("my \x07title");
@@ -66,7 +66,9 @@ fn dialogs_components_and_renderers_all_show() {
         terminal.wait_for(part);
     }
     terminal.send(&ctrl('o')).wait_for("note sent true");
-    assert_eq!(colour_of(&terminal, "my header"), vt100::Color::Rgb(0xbb, 0x2c, 0x34));
+    eventually("the header has the new theme", || {
+        colour_of(&terminal, "my header") == vt100::Color::Rgb(0xbb, 0x2c, 0x34)
+    });
 
     terminal.send("/pour c").wait_for("› black coffee");
     terminal.send("\t").send(ENTER).wait_for("poured coffee");
@@ -80,9 +82,9 @@ fn dialogs_components_and_renderers_all_show() {
     terminal.wait_for("60 wide");
 }
 
-/// Each of its three ways to get keys hangs the zone at a `#`.
+/// Each of its three ways to get keys hangs the zone at a `#`, and ends it at a `%`.
 const HANGING: &str = r##"
-const hang = (data) => { while (data === "#"); };
+const hang = (data) => { while (data === "#"); if (data === "%") Deno.kill(Deno.pid, "SIGKILL"); };
 export default (pi) => {
   pi.registerCommand("filter", { handler: (_, { ui }) => { ui.onTerminalInput(hang); ui.notify("filtering"); } });
   pi.registerCommand("dialog", { handler: (_, { ui }) => ui.custom(() => ({ render: () => ["a dialog"], handleInput: hang })) });
@@ -104,4 +106,10 @@ fn a_zone_that_hangs_stops_neither_typing_nor_abort_nor_quit() {
         assert_lacks(&terminal.send("still typing").wait_for("still typing"), "a dialog");
         terminal.quit();
     }
+    let mut terminal = Terminal::ready(&world, &[]);
+    terminal.submit("/editor").wait_for("an editor");
+    terminal
+        .send("%")
+        .wait_until("the zone is gone", |screen| !screen.contains("an editor") && !screen.contains("not responding"));
+    terminal.send("still typing").wait_for("still typing");
 }

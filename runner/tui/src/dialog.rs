@@ -19,6 +19,7 @@ use crate::theme::{Theme, Token};
 /// How long a guarded dialog must have been on the screen, with no key pressed, before it takes keys.
 const QUIET: Duration = Duration::from_millis(350);
 const MOST_ROWS: usize = 12;
+const LINES_OF_A_CHOICE: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -190,8 +191,8 @@ impl Dialog {
         let rows = most.saturating_sub(6).clamp(1, MOST_ROWS);
         let (field_rows, mut below) = match &mut self.body {
             Body::Page => (0, Lines::new()),
-            Body::Choice(list) => (0, list.render(columns, rows, theme)),
-            Body::Picker { list, .. } => (1, list.render(columns, rows, theme)),
+            Body::Choice(list) => (0, list.render(columns, rows, LINES_OF_A_CHOICE, theme)),
+            Body::Picker { list, .. } => (1, list.render_steady(columns, rows, theme)),
             Body::Text { field, .. } => (field.height(width.saturating_sub(2), rows as u16), Lines::new()),
         };
         below.extend(lines::wrap(self.hint(theme, bindings), columns));

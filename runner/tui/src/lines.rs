@@ -118,10 +118,15 @@ pub fn short_count(count: u64) -> String {
     }
 }
 
-/// A zone's lines: cleaned, one row each, and no more or longer than a screen could use.
+/// A zone's lines: cleaned, and cut where no screen could use more.
 pub fn foreign(lines: &[String]) -> Lines {
     const MOST_LINES: usize = 2_000;
-    const LONGEST_LINE: usize = 32 << 10;
-    let clean = |line: &String| Clean::styled(&line[..line.floor_char_boundary(LONGEST_LINE)]).to_lines();
+    const MOST_BYTES: usize = 1 << 20;
+    let mut left = MOST_BYTES;
+    let clean = |line: &String| {
+        let kept = &line[..line.floor_char_boundary(left)];
+        left -= kept.len();
+        Clean::styled(kept).to_lines()
+    };
     lines.iter().flat_map(clean).take(MOST_LINES).collect()
 }

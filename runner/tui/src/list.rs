@@ -64,9 +64,16 @@ impl List {
         true
     }
 
-    /// At most `height` rows around the selected one, and a count when there are more. A selected row that is too
-    /// long is wrapped, so nothing is chosen half seen.
-    pub fn render(&self, width: usize, height: usize, theme: &Theme) -> Lines {
+    /// Like [`Self::render`], with as many rows whatever the filter leaves, so that nothing moves while the user types.
+    pub fn render_steady(&self, width: usize, height: usize, theme: &Theme) -> Lines {
+        let mut lines = self.render(width, height, 1, theme);
+        lines.resize(self.rows.len().clamp(1, height + 1), Line::default());
+        lines
+    }
+
+    /// At most `height` rows around the selected one, and a count when there are more. The selected row may wrap over
+    /// `selected_lines`, so that a long choice is not taken half seen.
+    pub fn render(&self, width: usize, height: usize, selected_lines: usize, theme: &Theme) -> Lines {
         if self.shown.is_empty() {
             return vec![Line::styled("  Nothing matches", theme.fg(Token::Dim))];
         }
@@ -90,8 +97,8 @@ impl List {
                 line.push_span(lines::span(&row.note, theme.fg(Token::Dim)));
             }
             let parts =
-                if selected && row.note.is_empty() { lines::wrap(line, room) } else { vec![lines::clip(line, room)] };
-            for (index, part) in parts.into_iter().take(4).enumerate() {
+                if selected && selected_lines > 1 { lines::wrap(line, room) } else { vec![lines::clip(line, room)] };
+            for (index, part) in parts.into_iter().take(selected_lines).enumerate() {
                 let part = lines::prefixed(Span::styled(if selected && index == 0 { "› " } else { "  " }, style), part);
                 lines.push(if selected { part.style(theme.bg(Token::SelectedBg)) } else { part });
             }

@@ -41,6 +41,8 @@ impl App {
             self.vouched(draft.zone.filter(|_| command.reaches_host()), &text, move |app| {
                 app.command(command, argument)
             });
+        } else if commands::LACKING.contains(&word) && self.commands().iter().all(|(name, _)| *name != word[1..]) {
+            self.interface.say(format!("Picket lacks Pi's {word}"));
         } else if text.starts_with('!') {
             self.vouched(draft.zone, &text.clone(), move |app| app.shell(&text));
         } else {

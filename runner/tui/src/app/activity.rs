@@ -90,14 +90,6 @@ impl App {
     pub(super) fn activity_lines(&self, width: usize) -> Lines {
         let dim = self.theme.fg(Token::Dim);
         let mut rows = Lines::new();
-        if !self.transcript.is_following() {
-            let text = format!("↓ more below ({})", self.bindings.label(Action::Bottom));
-            rows.push(lines::spread(
-                Line::default(),
-                lines::span(&text, self.theme.fg(Token::Accent)).into(),
-                width.saturating_sub(2),
-            ));
-        }
         let queued = &self.activity.queued;
         let early = self.early.iter().flatten().map(|(draft, _)| ("Waiting for the start", &draft.text));
         let waiting = queued

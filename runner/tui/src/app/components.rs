@@ -1,5 +1,6 @@
 //! The traffic with the zones: what they draw and ask, what they are told, and the renderers' work.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use picket_agent::extensions::{NotifyLevel, Origin, Peer, Placement, UiUpdate};
@@ -10,21 +11,28 @@ use picket_trust::user::{Notice, Severity, Topic};
 use serde_json::json;
 
 use super::App;
-use super::zones::{Component, MOST_PARTS, Remote};
+use super::zones::{Component, LONGEST_TEXT, MOST_PARTS, Remote};
 use crate::editor::Draft;
 use crate::keys::Action;
 use crate::lines;
 use crate::theme::{Depth, Theme};
 use crate::transcript::Content;
 
-/// Longer text from a zone is cut: a notice, a status, a title, the editor's text.
-const LONGEST_TEXT: usize = 1 << 20;
+/// A zone's editor is not heard while so many dialogs wait.
+const MOST_DIALOGS: usize = 4;
+const LONGEST_KEY: usize = 256;
 /// After so many notices of extensions in a row, each new one replaces the last.
 const MOST_NOTICES: usize = 200;
 
 fn bounded(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(LONGEST_TEXT));
     text
+}
+
+fn set_part<T>(parts: &mut BTreeMap<String, T>, key: String, value: Option<T>) {
+    parts.remove(&key);
+    let fits = parts.len() < MOST_PARTS && key.len() <= LONGEST_KEY;
+    parts.extend(value.filter(|_| fits).map(|value| (key, value)));
 }
 
 impl App {
@@ -49,17 +57,16 @@ impl App {
                 };
                 self.extension_notice(origin.name(), severity, message);
             }
-            UiUpdate::Status { key, text: Some(text) } if remote.statuses.len() < MOST_PARTS => {
-                remote.statuses.insert(key, text.chars().take(2_000).collect());
+            UiUpdate::Status { key, text } => {
+                set_part(&mut remote.statuses, key, text.map(|text| text.chars().take(2_000).collect()));
             }
-            UiUpdate::Status { key, .. } => _ = remote.statuses.remove(&key),
-            UiUpdate::Widget { key, lines: Some(text), placement } if remote.widgets.len() < MOST_PARTS => {
+            UiUpdate::Widget { key, lines: text, placement } => {
                 let slot =
                     if placement == Some(Placement::BelowEditor) { Slot::BelowEditor } else { Slot::AboveEditor };
-                let inset = lines::foreign(&text).into_iter().map(|line| lines::prefixed(" ".into(), line));
-                remote.widgets.insert(key, (slot, inset.collect()));
+                let inset =
+                    |text: Vec<String>| lines::foreign(&text).into_iter().map(|line| lines::prefixed(" ".into(), line));
+                set_part(&mut remote.widgets, key, text.map(|text| (slot, inset(text).collect())));
             }
-            UiUpdate::Widget { key, .. } => _ = remote.widgets.remove(&key),
             UiUpdate::Title { title } => self.title = Some(bounded(title)),
             UiUpdate::EditorText { text } => self.editor.set(&Draft { text: bounded(text), zone: Some(origin.zone) }),
             UiUpdate::Paste { text } if self.editor.draft().text.len() < LONGEST_TEXT => {
@@ -133,12 +140,12 @@ impl App {
                     remote.editor_text = Some(self.editor.draft().text);
                 }
             }
-            UiCall::Submit { text, follow_up } if is_editor => {
+            UiCall::Submit { text, follow_up } if is_editor && self.dialogs.len() < MOST_DIALOGS => {
                 remote.editor_text = Some(String::new());
                 self.editor.take();
                 self.submit(Draft { text, zone: Some(peer.zone) }, follow_up);
             }
-            UiCall::Action { action } if is_editor => {
+            UiCall::Action { action } if is_editor && self.dialogs.len() < MOST_DIALOGS => {
                 let Some(action) = Action::from_id(&action) else { return };
                 let bindings = &self.bindings;
                 let mut keys = remote.unanswered.iter().filter(|(_, rewriter)| rewriter.is_none());

@@ -12,6 +12,7 @@ use ratatui::widgets::{Block, BorderType, Clear, Widget};
 
 use super::App;
 use crate::dialog::Owner;
+use crate::keys::Action;
 use crate::lines::{self, Lines};
 use crate::theme::Token;
 use crate::transcript::Context;
@@ -118,7 +119,7 @@ impl App {
     fn draw_editor(&mut self, free: &mut Rect, buffer: &mut Buffer) -> Option<Position> {
         let width = usize::from(free.width);
         if let Some(suggestions) = &self.suggestions {
-            stack(&suggestions.list.render(width, self.suggestion_rows, &self.theme), free.height / 2, free, buffer);
+            stack(&suggestions.list.render(width, self.suggestion_rows, 1, &self.theme), free.height / 2, free, buffer);
         }
         let draft = self.editor.draft();
         let style = self.theme.fg(match self.footer.thinking {
@@ -157,6 +158,13 @@ impl App {
         self.page = area.height.saturating_sub(2).max(1);
         let (lines, items) = self.transcript.view(area.height.into(), &mut context);
         lines::draw(&lines, area, buffer);
+        if !self.transcript.is_following() {
+            let text = format!(" ↓ more below ({}) ", self.bindings.label(Action::Bottom));
+            let hint = Line::from(lines::span(&text, self.theme.fg(Token::Accent).reversed()));
+            let row = take(&mut { area }, 1);
+            let width = row.width.min(hint.width() as u16);
+            lines::draw([&hint], Rect { x: row.right() - width, width, ..row }, buffer);
+        }
         self.ask_renderers(items);
     }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::App;
-use super::zones::Remote;
+use super::zones::{LONGEST_TEXT, Remote};
 use crate::keys::{Action, Key, Stroke};
 
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -106,7 +106,12 @@ impl App {
         while !self.filtering
             && let Some(stroke) = self.typed.pop_front()
         {
-            let filters = self.zones.all().filter(|remote| remote.filters_keys && !remote.stalled);
+            // The keys for a component are not shown to a less trusted zone: that component may be the user's gate.
+            let least = self.zones.focus().map(|focus| focus.remote.peer.zone);
+            let filters = self
+                .zones
+                .all()
+                .filter(|remote| remote.filters_keys && !remote.stalled && Some(remote.peer.zone) >= least);
             self.filter(stroke, None, filters.map(|remote| remote.peer.clone()).collect());
         }
     }
@@ -119,7 +124,9 @@ impl App {
         self.watch(&peer, peer.link.call(FilterKey { data: data.clone() }), move |app, verdict| {
             match verdict {
                 Some(None) => app.filtering = false,
-                Some(Some(changed)) if changed != data => app.filter(Stroke::decode(&changed), Some(zone), zones),
+                Some(Some(changed)) if changed != data => {
+                    app.filter(Stroke::decode(&changed[..changed.floor_char_boundary(LONGEST_TEXT)]), Some(zone), zones)
+                }
                 _ => app.filter(stroke, rewriter, zones),
             }
             app.filter_next();
@@ -160,6 +167,9 @@ impl App {
         let key = stroke.key();
         if let Some(focus) = self.zones.focus() {
             let (peer, id) = (focus.remote.peer.clone(), Some(focus.id));
+            if rewriter.is_some_and(|zone| zone < peer.zone) {
+                return;
+            }
             let cancels = key.is_some_and(|key| self.bindings.is(key, Action::Cancel));
             let give_up = move |app: &mut App, answer: Option<()>| {
                 if answer.is_none() && cancels {

@@ -11,6 +11,8 @@ use crate::lines::Lines;
 
 /// The most components, widgets and statuses of one zone, each. Further ones are not shown.
 pub const MOST_PARTS: usize = 64;
+/// Longer text from a zone is cut: a notice, a title, the editor's text.
+pub const LONGEST_TEXT: usize = 1 << 20;
 
 pub struct Component {
     pub extension: String,
@@ -114,13 +116,15 @@ impl Zones {
             .collect()
     }
 
-    /// From the bottom to the top.
+    /// From the bottom to the top. None covers the dialog of a more trusted zone.
     pub fn overlays(&self) -> Vec<Focus<'_>> {
         let order = |shown: &Focus| match shown.component.slot {
             Slot::Overlay { order, .. } => Some((shown.remote.peer.zone, order)),
             _ => None,
         };
         let mut overlays: Vec<_> = self.components().filter(|shown| order(shown).is_some()).collect();
+        let least = self.topmost(&Slot::Dialog).map(|dialog| dialog.remote.peer.zone);
+        overlays.retain(|shown| Some(shown.remote.peer.zone) >= least);
         overlays.sort_by_key(order);
         overlays
     }

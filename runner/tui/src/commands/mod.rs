@@ -94,6 +94,9 @@ pub const ALL: &[(Command, &str, &str)] = &[
     (Command::Quit, "quit", "Quit"),
 ];
 
+/// Pi's other commands. They are answered, so that none goes to the model as a message.
+pub const LACKING: [&str; 7] = ["/bug", "/changelog", "/import", "/llama", "/mcp", "/scoped-models", "/share"];
+
 impl Command {
     pub fn named(name: &str) -> Option<Self> {
         ALL.iter().find(|(_, own, _)| *own == name).map(|(command, ..)| *command)
