@@ -71,7 +71,8 @@ fn models_settings_and_keys_change_and_are_saved() {
     world.write_agent("themes/mine.json", r##"{"name": "mine", "colors": {"accent": "#123456"}}"##);
     world.write_agent("themes/broken.json", r#"{"name": "broken", "colors": {"accent": "reddish"}}"#);
     world.write_agent("keybindings.json", r#"{"app.model.select": "f2"}"#);
-    assert_contains(&terminal.submit("/reload").wait_for("Reloaded"), "reddish");
+    terminal.submit("/reload").wait_for("Reloaded");
+    terminal.wait_for("reddish");
     terminal
         .submit("/settings")
         .pick("Theme")

@@ -133,6 +133,9 @@ fn the_screen_scrolls_shrinks_and_is_restored_after_a_signal() {
     let mut terminal = Terminal::ready(&world, &[]);
     terminal.submit("!printf 'a\\033[31mred\\033[2J\\033]0;title\\007b'; exit 3").wait_for("Exit code 3");
     assert_contains(&terminal.text(), "aredb");
+    let row = terminal.text().lines().position(|line| line.contains("aredb")).unwrap() + 1;
+    terminal.send(&format!("\x1b[<0;2;{row}M\x1b[<32;50;{row}M\x1b[<0;50;{row}m")).wait_for("Copied");
+    assert_contains(&terminal.raw(), "]52;c;YXJlZGI=");
     terminal.submit("list").wait_for("const last");
     assert_lacks(&terminal.send(PAGE_UP).wait_for("more below"), "const last");
     terminal.send("\x1b[1;5H").wait_for("point 1.");
@@ -142,10 +145,13 @@ fn the_screen_scrolls_shrinks_and_is_restored_after_a_signal() {
     terminal.wait_until("the code is wrapped", |screen| screen.contains("▏ wider than forty columns';"));
     assert_contains(&terminal.bar(), "network: off");
     for (columns, rows) in [(3, 2), (1, 1), (100, 40)] {
+        let written = terminal.raw().len();
         terminal.resize(columns, rows);
+        eventually("it has drawn at the new size", || terminal.raw()[written..].contains("\x1b[2J"));
         terminal.send("x");
     }
-    terminal.wait_for("xxx");
+    terminal.send("y");
+    terminal.wait_for("xxxy");
     let coloured = regex::Regex::new(r"\x1b\[(\d+;)*(3[0-8]|4[0-8]|9\d)(;\d+)*m").unwrap();
     assert_eq!(coloured.find(&terminal.raw()).map(|found| found.as_str().to_owned()), None);
     assert_lacks(&terminal.raw(), "]0;title");

@@ -21,8 +21,10 @@ fn a_first_run_asks_for_trust_and_a_change_asks_again_with_the_diff() {
     let _model = world.script([]);
     world.write(".pi/extensions/greeter.ts", GREETER);
     let mut terminal = Terminal::start(&world, &[]);
-    // Typed before the prompt shows, these would choose "Trusted, and remember".
-    let prompt = terminal.submit("5").wait_for("enter choose");
+    // The user is typing while the prompt appears. If it took these keys, they would grant something.
+    terminal.wait_for("Picket");
+    eventually("the prompt shows", || terminal.send(DOWN).send(ENTER).text().contains("Picket · Trust"));
+    let prompt = terminal.wait_for("enter choose");
     for part in ["╔ Picket · Trust", ".pi/extensions/greeter.ts", "› 1. Denied, this time"] {
         assert_contains(&prompt, part);
     }
@@ -35,9 +37,17 @@ fn a_first_run_asks_for_trust_and_a_change_asks_again_with_the_diff() {
     assert_contains(&sandbox, "project zone");
     assert_contains(&sandbox, &format!("{} (read-only)", world.project.display()));
     terminal.send(ESCAPE).submit("/audit").wait_for("extension_loaded");
-    terminal.send(ESCAPE).submit("/trust").choose("Trusted, and remember").wait_for(" trusted   network");
+    terminal.send(ESCAPE).submit("/trust").choose("Trusted, and remember").wait_for("The project is trusted now");
+    assert!(terminal.bar().starts_with(" trusted "), "{}", terminal.bar());
+    // The run stops polling the store after three seconds; what follows is to be seen by its watch.
+    thread::sleep(std::time::Duration::from_secs(4));
+    world.pi(&["trust", "revoke"]).ok();
+    terminal.wait_until("the revocation shows", |screen| {
+        screen.contains(" denied   network") && !screen.contains("greeter runs")
+    });
     terminal.quit();
 
+    world.pi(&["trust", "allow"]).ok();
     world.write(".pi/extensions/greeter.ts", format!("{GREETER}// new \u{202e}line\n"));
     let mut terminal = Terminal::start(&world, &[]);
     terminal.wait_for("+// new <U+202E>line");

@@ -55,6 +55,8 @@ impl Screen {
     }
 
     pub fn draw(&mut self, paint: impl FnOnce(&mut Frame)) -> io::Result<()> {
+        // A panic on another thread waits for this frame, and no frame follows its message.
+        let _output = io::stdout().lock();
         if !TAKEN.load(Ordering::SeqCst) {
             return Ok(());
         }
@@ -82,8 +84,8 @@ impl Drop for Screen {
 
 /// Gives the terminal back, if the interface has it. A terminal that has gone needs nothing.
 pub fn restore() {
+    let mut out = io::stdout().lock();
     if TAKEN.swap(false, Ordering::SeqCst) {
-        let mut out = io::stdout();
         let _ = queue!(
             out,
             EndSynchronizedUpdate,

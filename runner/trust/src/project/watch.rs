@@ -2,9 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use notify::{RecursiveMode, Watcher};
 use picket_policy::Level;
+use tokio::sync::Notify;
 
 use super::store::Decisions;
 use super::{Decision, Reason, Standing, Trust, TrustError, quoted};
@@ -14,6 +17,8 @@ use crate::user::{Topic, User};
 
 /// A `stat` at this pace costs less than setting up and closing an inotify watch does in a short run.
 const PACE: Duration = Duration::from_millis(200);
+/// A run that lasts longer waits on a watch, so that it costs nothing while idle.
+const SHORT_RUN: Duration = Duration::from_secs(3);
 
 impl Trust {
     /// Ends, with the reason, once the store takes away what `decision` gave. The caller then stops the project's zone.
@@ -21,16 +26,31 @@ impl Trust {
         if decision.resources().is_none() {
             return std::future::pending().await;
         }
-        let mut seen = None;
+        let (start, changed) = (Instant::now(), Arc::new(Notify::new()));
+        let (mut seen, mut watch) = (None, None);
         loop {
+            if watch.is_none() && start.elapsed() > SHORT_RUN {
+                watch = Some(self.watch_store(changed.clone()));
+            }
             let file = fs::metadata(self.store.path()).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
             if seen.replace(file) != Some(file)
                 && let Some(reason) = decision.withdrawn_in(self.store.load().ok().as_ref())
             {
                 return reason;
             }
-            tokio::time::sleep(PACE).await;
+            if matches!(watch, Some(Some(_))) {
+                changed.notified().await;
+            } else {
+                tokio::time::sleep(PACE).await;
+            }
         }
+    }
+
+    /// `None` when the system has no watch to spare. The store is then polled for the whole run.
+    fn watch_store(&self, changed: Arc<Notify>) -> Option<impl Watcher + use<>> {
+        let mut watcher = notify::recommended_watcher(move |_| changed.notify_one()).ok()?;
+        watcher.watch(self.store.path().parent()?, RecursiveMode::NonRecursive).ok()?;
+        Some(watcher)
     }
 
     /// Tells the user which gated resources differ from those that `decision` saw. Call it when the zones have stopped.

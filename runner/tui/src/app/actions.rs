@@ -20,7 +20,10 @@ impl App {
     pub(super) fn commands(&self) -> Vec<(String, String)> {
         let own = commands::ALL.iter().map(|(_, name, description)| ((*name).to_owned(), (*description).to_owned()));
         let others = self.session.iter().flat_map(|session| session.agent.commands());
-        let others = others.filter(|command| Command::named(&command.name).is_none());
+        let lists_skills = self.session.as_ref().is_some_and(|session| session.agent.settings().enable_skill_commands);
+        let others = others.filter(|command| {
+            Command::named(&command.name).is_none() && (lists_skills || !command.name.starts_with("skill:"))
+        });
         own.chain(others.map(|command| (command.name, command.description.unwrap_or_default()))).collect()
     }
 

@@ -9,6 +9,7 @@ use unicode_width::UnicodeWidthStr;
 use super::App;
 
 const WHEEL_ROWS: isize = 3;
+const MARGIN: u16 = 3;
 /// The edges of panels and code blocks, which are not part of their text.
 const EDGES: [&str; 4] = ["▎", "▌", "▏", "║"];
 
@@ -25,6 +26,8 @@ impl Selection {
     pub fn draw(&mut self, buffer: &mut Buffer) {
         let mut ends = [self.from, self.to].map(|end| (end.y, end.x));
         ends.sort_unstable();
+        // A selection that starts in the margin takes its first row whole, so that all rows lose the same indent.
+        ends[0].1 = if ends[0].1 > MARGIN { ends[0].1 } else { 0 };
         let (mut rows, height) = (Vec::new(), buffer.area.height);
         for y in (ends[0].0..=ends[1].0).take_while(|y| *y < height && self.from != self.to) {
             let (mut row, mut x) = (String::new(), 0);
@@ -39,7 +42,7 @@ impl Selection {
         }
         let indent = |row: &String| row.len() - row.trim_start_matches(' ').len();
         let margin =
-            rows.iter().skip(usize::from(ends[0].1 > 3)).filter(|row| !row.is_empty()).map(indent).min().unwrap_or(0);
+            rows.iter().skip(usize::from(ends[0].1 > 0)).filter(|row| !row.is_empty()).map(indent).min().unwrap_or(0);
         self.text = rows.iter().map(|row| &row[margin.min(indent(row))..]).collect::<Vec<_>>().join("\n");
     }
 }

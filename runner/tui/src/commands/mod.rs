@@ -6,7 +6,7 @@ mod settings;
 mod tree;
 
 use async_trait::async_trait;
-use picket_agent::Agent;
+use picket_agent::{Agent, AgentError};
 use picket_policy::Level;
 use picket_trust::files::Beneath;
 use ratatui::text::Line;
@@ -125,8 +125,13 @@ impl Command {
             Self::Tree => tree::browse(ui, agent).await?,
             Self::Fork => sessions::fork(ui, agent).await?,
             Self::Clone => sessions::duplicate(ui, agent).await?,
-            // The agent's own events tell how it went.
-            Self::Compact => _ = agent.compact((!argument.is_empty()).then(|| argument.to_owned())).await,
+            Self::Compact => {
+                // Once a compaction has begun, the agent's own events tell how it went.
+                let outcome = agent.compact((!argument.is_empty()).then(|| argument.to_owned())).await;
+                if let Err(busy @ AgentError::Busy(_)) = outcome {
+                    return Err(busy.into());
+                }
+            }
             Self::Export => sessions::export(argument, ui, agent)?,
             Self::Copy => {
                 let text = agent.last_assistant_text().ok_or("there is no answer to copy yet")?;
