@@ -109,7 +109,7 @@ fn a_command_moves_to_other_sessions_and_its_old_context_goes_stale() {
         const users = (ctx) => ctx.sessionManager.getBranch().filter((entry) => entry.message?.role === "user");
         const texts = (ctx) => users(ctx).map(({ message }) => message.content[0].text);
         const withSession = (ctx) => say(ctx, "now " + text(texts(ctx)));
-        pi.on("session_start", (event, ctx) => say(ctx, "started " + text(event.reason)));
+        pi.on("session_start", (event, ctx) => say(ctx, "started " + JSON.stringify(event.reason)));
         command("fresh", async (_, old) => {
           await old.newSession({
             parentSession: old.sessionManager.getSessionFile(),

@@ -82,7 +82,7 @@ fn handlers_prune_the_context_and_keep_a_run_going() {
         });
         pi.on("turn_end", (event, ctx) => { say(ctx, "drafted " + event.context.canContinue); });
         pi.on("message_update", (event, ctx) => {
-          if (event.assistantMessageEvent.type === "text_end") say(ctx, "streamed " + text(event.message.content[0].text));
+          if (event.assistantMessageEvent.type === "text_end") say(ctx, "streamed " + JSON.stringify(event.message.content[0].text));
         });
     "#,
     );

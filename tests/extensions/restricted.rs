@@ -48,9 +48,11 @@ fn it_cannot_shadow_a_prompt_or_fill_the_session() {
     "#,
     );
     let server = world.script([Reply::text("done")]);
-    let outcome = world.pi(&["--restricted", "-p", "/fill", "/review"]).ok();
+    let mut rpc = Rpc::start(&world, &["--restricted"]);
+    rpc.prompt("/fill");
+    assert_contains(rpc.until("extension_error")["error"].as_str().unwrap(), "at most 16 MiB");
+    rpc.prompt("/review");
     assert_eq!(server.last_request().last_user_text(), "the user's template");
-    outcome.says("at most 16 MiB");
     assert_eq!(entries(&world, 0).iter().filter(|entry| entry["type"] == "custom").count(), 15);
 }
 
@@ -180,7 +182,7 @@ fn a_guest_that_writes_to_the_link_itself_gets_no_more() {
             r#"command("forge", async (_, ctx) => {{
           const link = await import("/opt/picket/guest/link.ts");
           const attempt = ([method, params]) => link.call({{ method, params }}).then(() => "done", (error) => error.message);
-          say(ctx, "allowed " + text(await attempt(["appendEntry", {{ id: "0123abcd", customType: "state" }}])));
+          say(ctx, "allowed " + JSON.stringify(await attempt(["appendEntry", {{ id: "0123abcd", customType: "state" }}])));
           say(ctx, "forged " + text(await Promise.all({forged}.map(attempt))));
         }})"#
         ),

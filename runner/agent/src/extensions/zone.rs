@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
+use futures::future::join_all;
 use parking_lot::Mutex;
 use picket_image::ZoneHandle;
 use picket_image::link::Link;
@@ -212,6 +213,11 @@ impl Attached {
         let link = self.handle.link().await?;
         self.connect(&link);
         let (Some(owner), Some(peer)) = (self.owner(), self.peer()) else { return Err(self.why_not_running()) };
+        if self.level != Level::Trusted {
+            // Which names are taken is known only once the other zones have loaded.
+            join_all(owner.zones().iter().filter(|other| other.level == Level::Trusted).map(|other| other.settled()))
+                .await;
+        }
         let setup = &owner.0.setup;
         self.state.lock().staged = Some(Registry::for_extensions(self.files.len()));
         setup.ui.attached(&peer);
