@@ -33,7 +33,8 @@ fn corpus() -> Corpus {
 fn every_example_registers_what_it_does_under_pi() {
     let examples = corpus().examples;
     assert_eq!(examples.len(), 77);
-    check(examples.into_iter().map(|(name, expected)| (installed::example(&name), expected)));
+    let file = |name: String| if name.ends_with(".ts") { name } else { format!("{name}/index.ts") };
+    check(examples.into_iter().map(|(name, expected)| (installed::example(&file(name)), expected)));
 }
 
 #[test]
