@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::support::installed::{example, package};
 use crate::support::model::{Api, KEY, ModelServer, Reply};
 use crate::support::rpc::Rpc;
+use crate::support::terminal::{Terminal, ctrl};
 use crate::support::world::{World, assert_contains, assert_lacks};
 
 /// An extension whose `/go` runs `body` and shows what it returns.
@@ -184,4 +185,19 @@ fn pis_summarize_and_custom_compaction_examples_use_other_providers() {
     // The example hands its usage back with the summary, and it still counts once.
     assert_eq!(rpc.get("get_session_stats")["tokens"]["input"], 400);
     rpc.finish().ok();
+}
+
+#[test]
+fn pis_qna_and_handoff_examples_ask_the_model_from_the_interface() {
+    let world = World::new();
+    let server = world.script(["Which colour?", "Q: the colour", "Carry on with the paint"].map(Reply::text));
+    let mut terminal = Terminal::ready(&world, &["-e", &example("qna.ts"), "-e", &example("handoff.ts")]);
+    terminal.submit("paint the shed");
+    terminal.wait_until("the answer", |screen| screen.contains("Which colour?") && !screen.contains("aborts"));
+    terminal.submit("/qna").wait_for("Q: the colour");
+    assert_eq!(server.last_request().last_user_text(), "Which colour?");
+
+    terminal.wait_for("Questions loaded");
+    terminal.send(&ctrl('u')).submit("/handoff buy paint").wait_for("Carry on with the paint");
+    assert!(server.last_request().contains("paint the shed") && server.last_request().contains("buy paint"));
 }

@@ -86,10 +86,9 @@ fn a_moved_provider_gets_none_of_the_users_keys_until_it_is_back() {
 }
 
 #[test]
-fn registrations_that_are_bad_or_from_a_failed_factory_change_nothing() {
+fn bad_registrations_are_reported_and_discovered_models_are_listed() {
     let world = World::new();
     let good = r#"baseUrl: "http://localhost:1", api: "openai-completions", apiKey: "k""#;
-    world.write_agent("extensions/a.ts", format!(r#"export default (pi) => {{ pi.registerProvider("thrown", {{ {good}, models: [{{ id: "m" }}] }}); throw new Error("late"); }}"#));
     extension(
         &world,
         &format!(

@@ -16,6 +16,7 @@ use picket_trust::user::Topic;
 use picket_tui::text::Clean;
 
 use crate::arguments::{self, Cli, Mode, Usage};
+use crate::commands::list_models;
 use crate::modes::{interactive, print, rpc};
 use crate::output;
 use crate::wiring::{Console, Front, Occasion, Run, Site};
@@ -26,6 +27,9 @@ impl Front for rpc::Front {}
 pub async fn launch(flags: arguments::Run, paths: &Paths) -> anyhow::Result<ExitCode> {
     if flags.wants_help {
         return help(flags, paths).await;
+    }
+    if let Some(search) = flags.model.list_models.clone() {
+        return list_models::run(&search, flags, paths).await;
     }
     ensure!(flags.lacking.export.is_none(), "Picket has no HTML export. /export and the session file give JSONL");
     let interactive = !flags.print && interactive::on_terminal();

@@ -130,7 +130,7 @@ fn set(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), Failure> 
 }
 
 /// The model, and the fallbacks that OpenRouter, Anthropic and Vercel's gateway take. Some servers ignore case in keys.
-fn named_models(body: &Value) -> impl Iterator<Item = &str> {
+pub fn named_models(body: &Value) -> impl Iterator<Item = &str> {
     let fields = body.as_object().into_iter().flatten();
     let naming =
         fields.filter(|(name, _)| ["model", "models", "fallbacks"].iter().any(|it| name.eq_ignore_ascii_case(it)));

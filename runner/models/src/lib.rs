@@ -19,7 +19,7 @@ pub mod wire;
 
 pub use completion::{Completion, Outcome, Step, StreamEvent};
 pub use content::{Body, Content, ImageContent, TextContent, ThinkingContent, ToolCall, text_of};
-pub use endpoint::{Answer, Credentials, Endpoint, ModelCheck};
+pub use endpoint::{Answer, Credentials, Endpoint, ModelCheck, named_models};
 pub use failure::{Failure, FailureKind};
 pub use json::Extra;
 pub use message::{

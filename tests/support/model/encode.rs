@@ -104,10 +104,9 @@ impl Encoder<'_> {
             }
             self.emit(json!({"type": "content_block_stop", "index": index}));
         }
+        let usage = json!({"input_tokens": input, "output_tokens": output, "cache_read_input_tokens": cached});
         let reason = self.reason(["end_turn", "tool_use", "max_tokens"]);
-        self.emit(
-            json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": output}}),
-        );
+        self.emit(json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}));
         self.emit(json!({"type": "message_stop"}));
     }
 

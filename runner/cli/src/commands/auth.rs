@@ -82,12 +82,25 @@ impl Check {
     }
 }
 
-pub async fn run(Args { command, format }: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+/// The providers that need no sandbox. It reads nothing of a project, so it works in any folder.
+pub(super) fn without_extensions(paths: &Paths) -> anyhow::Result<Inference> {
     let layers = Layers::read(paths)?;
-    // Keys belong to no project, so this works in any folder.
-    let policy = layers.merge(paths, &paths.home);
+    let policy = layers.merge(paths, &current_folder()?);
     let team_models = layers.profile.as_ref().map(|profile| profile.root().join("models.json"));
-    let inference = Inference::load(Setup { team_models, ..Setup::without_zones(paths, Arc::new(policy)) })?;
+    Ok(Inference::load(Setup { team_models, ..Setup::without_zones(paths, Arc::new(policy)) })?)
+}
+
+/// The providers with those of the folder's extensions. `None` when it has none, or they cannot be loaded.
+pub(super) async fn with_extensions(run: &Run) -> anyhow::Result<Option<Inference>> {
+    let site = run.open_extensions(&current_folder()?).await.unwrap_or_else(|error| {
+        output::warning(format!("Extensions' providers are left out: {error:#}"));
+        None
+    });
+    Ok(site.map(|site| site.parts.inference.clone()))
+}
+
+pub async fn run(Args { command, format }: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+    let inference = without_extensions(paths)?;
     let is_known = match &command {
         Command::Login { provider, .. } => status(&inference, provider).is_some(),
         Command::Check(args) => !matches!(args.model(&inference), Some(Err(_))),
@@ -98,13 +111,7 @@ pub async fn run(Args { command, format }: Args, paths: &Paths) -> anyhow::Resul
     }
     // The provider may be an extension's. Only then is a sandbox worth starting.
     let run = Run::for_command(paths, Default::default());
-    let work = async {
-        let site = run.open_extensions(&current_folder()?).await.unwrap_or_else(|error| {
-            output::warning(format!("Extensions' providers are left out: {error:#}"));
-            None
-        });
-        carry_out(command, site.as_ref().map_or(&inference, |site| &site.parts.inference), paths, format).await
-    };
+    let work = async { carry_out(command, &with_extensions(&run).await?.unwrap_or(inference), paths, format).await };
     run.closing_after(work).await
 }
 

@@ -1,12 +1,27 @@
 //! `pi --list-models`.
 
+use std::process::ExitCode;
+use std::sync::Arc;
+
 use picket_agent::inference::Inference;
 use picket_models::Model;
+use picket_trust::paths::Paths;
 
+use super::auth::{with_extensions, without_extensions};
+use crate::arguments::{self, Mode};
 use crate::output::{self, Format};
+use crate::wiring::{Console, Run};
+
+/// Asks nothing: a project's providers are listed only if its trust is decided already.
+pub async fn run(search: &str, flags: arguments::Run, paths: &Paths) -> anyhow::Result<ExitCode> {
+    let (own, json) = (without_extensions(paths)?, flags.mode == Mode::Json);
+    let run = Run::new(paths, flags, Arc::new(Console::never_asking()));
+    run.closing_after(async { print(&with_extensions(&run).await?.unwrap_or(own), search, json) }).await?;
+    Ok(ExitCode::SUCCESS)
+}
 
 /// Prints the available models whose provider, id or name holds every word of `search`.
-pub fn print(inference: &Inference, search: &str, json: bool) -> anyhow::Result<()> {
+fn print(inference: &Inference, search: &str, json: bool) -> anyhow::Result<()> {
     let mut models = inference.available();
     let none_at_all = models.is_empty();
     let words = search.to_lowercase();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use picket_image::messages::models::{CallOptions, Output, Piece, RelayedRequest};
 use picket_models::wire::{Meter, Route};
-use picket_models::{Extra, Failure, Headers, Message, Model, Options, Request, StreamEvent, Usage};
+use picket_models::{Extra, Failure, Headers, Message, Model, Options, Request, StreamEvent, Usage, named_models};
 use picket_trust::audit::{Event, Verdict};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -88,14 +88,15 @@ impl Call {
         let id = in_path.or(body["model"].as_str()).unwrap_or_default().to_owned();
         let route =
             |model: &Model| Route::find(model, url.as_ref()?).filter(|_| request.method == "POST" && body.is_object());
-        let found = self.model(&request.provider, &id).ok().and_then(|model| Some((route(&model)?, model)));
-        let refusal = || {
-            Failure::fatal(format!("The placeholder for {} opens only inference at its own address", request.provider))
-        };
-        let route = found.as_ref().map(|(route, _)| *route);
-        let (mut model, _permit) =
-            self.admit(&request.provider, &id, found.map(|(_, model)| model).ok_or_else(refusal))?;
-        let route = route.ok_or_else(refusal)?;
+        let provider = &request.provider;
+        let found = self.model(provider, &id).ok().and_then(|model| Some((route(&model)?, model)));
+        let found = found.ok_or_else(|| {
+            Failure::fatal(format!("The placeholder for {provider} opens only inference at its own address"))
+        });
+        // The endpoint checks the body too, but a refusal there would come after the audit record.
+        let allowed = named_models(&body).try_for_each(|id| self.inference.allow(provider, id));
+        let ((route, mut model), _permit) =
+            self.admit(provider, &id, found.and_then(|found| allowed.map(|()| found)))?;
 
         let headers: Headers =
             request.headers.into_iter().filter(|(name, _)| RELAYED_HEADERS.contains(&name.as_str())).collect();
@@ -135,17 +136,17 @@ impl Call {
     }
 
     /// Records the call, and lets it go ahead only if that worked and nothing is against it.
-    fn admit(
+    fn admit<T>(
         &self,
         provider: &str,
         id: &str,
-        found: Result<Arc<Model>, Failure>,
-    ) -> Result<(Arc<Model>, SemaphorePermit<'_>), Failure> {
+        found: Result<T, Failure>,
+    ) -> Result<(T, SemaphorePermit<'_>), Failure> {
         let shared = &self.inference.0;
-        let admitted = found.and_then(|model| {
+        let admitted = found.and_then(|found| {
             self.inference.allow(provider, id)?;
             let busy = |_| Failure::fatal(format!("Extensions may have {CALL_LIMIT} model calls running at once"));
-            Ok((model, shared.zones.calls.try_acquire().map_err(busy)?))
+            Ok((found, shared.zones.calls.try_acquire().map_err(busy)?))
         });
         let verdict = match &admitted {
             Ok(_) => Verdict::allowed(shared.setup.policy.model(provider, id).rule.value),
