@@ -56,10 +56,6 @@ impl Toolbox {
         Self { cwd: normalize(&self.cwd.join(cwd)), ..self.clone() }
     }
 
-    pub fn queue(&self) -> &MutationQueue {
-        &self.queue
-    }
-
     pub fn tools(&self) -> Vec<Arc<dyn Tool>> {
         let specs = [
             (Kind::Read, read::spec()),
