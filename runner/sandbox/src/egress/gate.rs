@@ -57,7 +57,7 @@ impl Gate {
 
     pub fn policy(&self) -> Arc<Policy> {
         match &self.reach {
-            Reach::Policy => self.shared.policy.lock().clone(),
+            Reach::Policy => self.shared.policy.clone(),
             Reach::Nothing => Arc::default(),
             Reach::Sources { policy, .. } => policy.clone(),
         }

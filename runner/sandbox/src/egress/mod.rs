@@ -55,7 +55,7 @@ pub struct Egress {
 }
 
 struct Shared {
-    policy: Mutex<Arc<Policy>>,
+    policy: Arc<Policy>,
     audit: Audit,
     approvals: Approvals,
     dialer: dial::Dialer,
@@ -67,7 +67,7 @@ impl Egress {
     /// Reads no certificate and no secret: each is loaded when a zone first needs it.
     pub fn new(paths: &Paths, workspace: &Path, policy: Arc<Policy>, audit: &Audit, approvals: &Approvals) -> Self {
         let shared = Shared {
-            policy: Mutex::new(policy),
+            policy,
             audit: audit.clone(),
             approvals: approvals.clone(),
             dialer: dial::Dialer::from_env(),
@@ -75,12 +75,6 @@ impl Egress {
             vault: secrets::Vault::new(paths, workspace),
         };
         Self { shared: Arc::new(shared), gates: Arc::default() }
-    }
-
-    /// Judges later connections and requests by `policy`. Placeholders, forwards and certificates reach a zone only
-    /// when it starts.
-    pub fn set_policy(&self, policy: Arc<Policy>) {
-        *self.shared.policy.lock() = policy;
     }
 
     /// The hook that gives a zone its network. Below `Level::Trusted`, everything is denied.
@@ -93,7 +87,7 @@ impl Egress {
 
     /// The hook for a container that installs a package, and reaches nothing but its `sources`.
     pub fn for_install(&self, sources: Vec<HostPattern>, requester: Requester) -> Arc<dyn ZoneHook> {
-        let policy = self.shared.policy.lock().as_ref().clone();
+        let policy = self.shared.policy.as_ref().clone();
         let (zone, policy) = match requester {
             Requester::User => (Zone::User, policy.with_named_hosts(&sources)),
             Requester::Project => (Zone::Project, policy),
