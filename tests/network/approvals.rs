@@ -4,7 +4,7 @@ use super::{audited, world_with};
 use crate::support::model::Reply;
 use crate::support::rpc::Rpc;
 use crate::support::servers::{Server, text};
-use crate::support::world::assert_contains;
+use crate::support::world::{assert_contains, eventually};
 
 /// Sends a prompt, gives these answers to its questions, and returns the questions. One more would hang the run.
 fn answering(rpc: &mut Rpc, answers: &[&str]) -> Vec<Value> {
@@ -68,4 +68,25 @@ fn tools_are_asked_about_the_same_way_and_a_lock_takes_always_away() {
     assert_eq!(answering(&mut rpc, &["No"])[0]["options"], json!(["Once", "For this session", "No"]));
     rpc.finish().ok();
     assert!(!exists("locked"));
+}
+
+#[test]
+fn a_host_that_is_allowed_during_a_session_opens_with_a_reload() {
+    let server = Server::https(|_| text("welcome"));
+    let world = world_with("");
+    let reloader = "export default (pi) => pi.registerCommand('again', { handler: (_, ctx) => ctx.reload() });";
+    world.write_agent("extensions/again.ts", reloader);
+    let _model = world.script([]);
+    let fetch = json!({ "type": "bash", "command": format!("curl -sS https://{}/", server.host()) });
+
+    let mut rpc = Rpc::start(&world, &[]);
+    assert_contains(&rpc.call(fetch.clone()).to_string(), &format!("pi policy allow {}", server.host()));
+    world.pi(&["policy", "allow", &server.host()]).ok();
+    rpc.prompt("/again");
+    // A new policy replaces every container, so the command ends before its reload does.
+    eventually("the reload has opened the host", || {
+        let id = rpc.send(fetch.clone());
+        rpc.response(&id).to_string().contains("welcome")
+    });
+    rpc.finish().ok();
 }

@@ -1,6 +1,7 @@
 //! A tool whose code runs in an extension zone.
 
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
@@ -14,7 +15,7 @@ use super::job::Run;
 use super::zone::Attached;
 use super::{Extensions, JobError, Origin};
 use crate::resources::SourceInfo;
-use crate::tools::{Tool, ToolCall, ToolError, ToolResult, ToolSpec};
+use crate::tools::{Tool, ToolCall, ToolError, ToolResult, ToolSpec, with_notes};
 
 pub(super) struct ZoneTool {
     spec: ToolSpec,
@@ -74,7 +75,12 @@ impl Tool for ZoneTool {
                 on_update(update);
             }
         };
-        self.run(Run::new(job).cancel_on(&cancel).with_progress(progress)).await
+        let started = Instant::now();
+        let outcome = self.run(Run::new(job).cancel_on(&cancel).with_progress(progress)).await;
+        match self.zone.upgrade() {
+            Some(zone) => with_notes(outcome, &zone.handle.explain(started, "").await),
+            None => outcome,
+        }
     }
 }
 

@@ -48,8 +48,8 @@ pub(super) struct Attached {
     pub progress: Mutex<HashMap<u32, Progress>>,
     pub last_job: AtomicU32,
     pub bytes_kept: AtomicUsize,
+    pub handle: Arc<dyn ZoneHandle>,
     owner: Weak<Shared>,
-    handle: Arc<dyn ZoneHandle>,
     /// Held while factories run.
     loading: tokio::sync::Mutex<()>,
     refusals: AtomicU32,

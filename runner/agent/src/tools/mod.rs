@@ -138,3 +138,17 @@ impl ToolResult {
         Self { is_error: true, ..Self::text(text) }
     }
 }
+
+/// Adds to a call's outcome what the sandbox refused while it ran.
+pub(crate) fn with_notes(outcome: Result<ToolResult, ToolError>, notes: &[String]) -> Result<ToolResult, ToolError> {
+    if notes.is_empty() {
+        return outcome;
+    }
+    let mut result = outcome.unwrap_or_else(|error| ToolResult::error(error.to_string()));
+    let notes: String = notes.iter().map(|note| format!("\n\n[Sandbox: {note}]")).collect();
+    match result.content.first_mut() {
+        Some(Content::Text(first)) => first.text.push_str(&notes),
+        _ => result.content.push(Content::text(notes.trim_start())),
+    }
+    Ok(result)
+}

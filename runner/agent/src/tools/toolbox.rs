@@ -9,10 +9,10 @@ use picket_image::ZoneHandle;
 use picket_image::files::RealPath;
 use picket_image::layout::HOME;
 use picket_image::link::Link;
-use picket_models::{Content, text_of};
+use picket_models::text_of;
 use serde_json::{Value, from_value};
 
-use super::{MutationGuard, MutationQueue, Tool, ToolCall, ToolError, ToolResult, ToolSpec};
+use super::{MutationGuard, MutationQueue, Tool, ToolCall, ToolError, ToolResult, ToolSpec, with_notes};
 use super::{bash, edit, find, grep, ls, read, write};
 use crate::host_files::normalize;
 use crate::settings::SettingsStore;
@@ -115,15 +115,7 @@ impl Tool for BuiltIn {
             (Ok(result), Kind::Bash) => text_of(&result.content),
             (Ok(_), _) => String::new(),
         };
-        let notes = self.toolbox.zone.explain(started, &output).await;
-        if notes.is_empty() {
-            return outcome;
-        }
-        let mut result = outcome.unwrap_or_else(|_| ToolResult::error(output));
-        if let Some(Content::Text(first)) = result.content.first_mut() {
-            first.text.extend(notes.iter().map(|note| format!("\n\n[Sandbox: {note}]")));
-        }
-        Ok(result)
+        with_notes(outcome, &self.toolbox.zone.explain(started, &output).await)
     }
 }
 
