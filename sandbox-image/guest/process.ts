@@ -1,6 +1,7 @@
 // Runs programs for the host.
 
 import { type Handlers, Stream } from "./link.ts";
+import { exit } from "./pipes.ts";
 import type { Command, Exit, Requests, Spill } from "./messages/process.ts";
 
 /** After the exit, how long a pipe that a background process holds may keep the call waiting. */
@@ -9,6 +10,10 @@ const GRACE_MS = 100;
 const GRACE_BYTES = 2 << 20;
 const STDERR_LIMIT = 64 << 10;
 const NEWLINE = 10;
+const NO_ROOM = "(os error 11)";
+/** How long processes that were just killed may take to make room. */
+const PATIENCE_TICKS = 100;
+const TICK_MS = 30;
 
 type Sink = (chunk: Uint8Array) => unknown;
 
@@ -16,7 +21,8 @@ export const handlers: Handlers<Requests> = {
   async "process.spawn"({ command, stream: id }, signal): Promise<Exit> {
     using stream = Stream.take(id);
     using spill = command.spill && new SpillFile(command.spill);
-    const child = start(command);
+    const child = await startWithRoom(command);
+    if (signal.aborted) killGroup(child.pid);
     signal.addEventListener("abort", () => killGroup(child.pid));
     if (command.stdin) void feed(stream, child.stdin);
 
@@ -35,6 +41,24 @@ export const handlers: Handlers<Requests> = {
     return { code: status.code, signal: status.signal, stderr, spillError: spill?.error ?? null };
   },
 };
+
+/** A zone that stays full of processes can run nothing again, not even `kill`, so it makes way for a fresh one. */
+async function startWithRoom(command: Command): Promise<Deno.ChildProcess> {
+  for (let tries = 0; tries < PATIENCE_TICKS; tries++) {
+    try {
+      return start(command);
+    } catch (error) {
+      if (!String(error).includes(NO_ROOM)) throw error;
+      await tick();
+    }
+  }
+  console.error("background processes have used up `sandbox.pids`");
+  return exit(1);
+}
+
+function tick(): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, TICK_MS));
+}
 
 function start({ program, args, cwd, env, stdin, mergeStderr }: Command): Deno.ChildProcess {
   // Only one shared pipe keeps the two streams in the order in which they were written.

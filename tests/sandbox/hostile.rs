@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{results, script_model};
 use crate::support::engine;
-use crate::support::model::Reply;
-use crate::support::world::{Outcome, World};
+use crate::support::model::{Gate, Reply};
+use crate::support::world::{Outcome, World, eventually, finish};
 
 const LIMITS: &str = "version = 1\n[sandbox]\nmemory = '400MiB'\ncpus = 0.5\npids = 100\n";
 
@@ -17,7 +17,10 @@ const raw = (bytes) => write(4, new Uint8Array(bytes), bytes.length);
 
 /// Runs three calls under a project gate that does `mischief` at the second. That one must be blocked.
 fn survives(mischief: &str) -> Outcome {
-    let world = World::new();
+    survives_in(World::new(), mischief)
+}
+
+fn survives_in(world: World, mischief: &str) -> Outcome {
     world.write_agent("policy.toml", LIMITS);
     world.write("notes", "still readable");
     let gate = format!(
@@ -44,7 +47,9 @@ fn survives(mischief: &str) -> Outcome {
 
 #[test]
 fn an_endless_loop_meets_the_hooks_deadline() {
-    survives("while (true);").says("was stopped");
+    let mut world = World::new();
+    world.set_env("PI_HOOK_TIMEOUT", "15");
+    survives_in(world, "while (true);").says("was stopped");
 }
 
 #[test]
@@ -74,7 +79,8 @@ fn rubbish_on_the_link_stops_the_zone() {
 
 #[test]
 fn exiting_ends_only_the_zone() {
-    survives("console.log('last words'); Deno.exit(3);").says("exit status 3; its last output: last words");
+    survives("Deno.stderr.writeSync(new TextEncoder().encode('last words')); Deno.exit(3);")
+        .says("exit status 3; its last output: last words");
 }
 
 #[test]
@@ -114,4 +120,26 @@ fn a_command_that_exhausts_memory_or_processes_does_not_cost_the_tools_zone() {
     world.pi(&["-p", "go"]).ok().never_says("ended unexpectedly");
     let results = results(&model);
     assert!(results[0].contains("status 137") && results[2].contains("same-zone"), "{results:?}");
+}
+
+#[test]
+fn a_tools_zone_that_stays_full_of_processes_is_replaced() {
+    let world = World::new();
+    world.write_agent("policy.toml", LIMITS);
+    let filler = "import os, time\nwhile True:\n  try: os.fork() or time.sleep(1000)\n  except OSError: open('full', 'w'); time.sleep(0.01)";
+    world.write("fill.py", filler);
+    let gate = Gate::new();
+    let model = script_model(
+        &world,
+        [
+            Reply::bash("(sleep 1; exec python3 fill.py) &> /dev/null &"),
+            Reply::bash("sleep 1").held_by(&gate),
+            Reply::bash("echo room again"),
+        ],
+    );
+    let pi = world.command(&["-p", "go"]).spawn().unwrap();
+    eventually("the zone is full", || world.project.join("full").exists());
+    gate.open();
+    finish(pi).ok().says("used up `sandbox.pids`");
+    assert_eq!(results(&model)[2].trim(), "room again");
 }

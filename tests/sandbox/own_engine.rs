@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::engine::docker;
 use crate::support::installed;
-use crate::support::world::{World, eventually, run};
+use crate::support::world::{World, eventually};
 
 pub struct OwnEngine {
     command: Command,
@@ -70,7 +70,9 @@ impl OwnEngine {
         if !kept.contains(image.as_str().unwrap()) {
             kept.lines().for_each(|old| drop(docker(world, &["--host", &host, "rmi", "--force", old])));
             let copy = format!("docker save {image} | docker --host {host} load");
-            run(world.program("sh").args(["-c", &copy])).ok();
+            // A gigabyte can take longer than a test is otherwise given.
+            let copied = world.program("sh").args(["-c", &copy]).output().unwrap();
+            assert!(copied.status.success(), "{}", String::from_utf8_lossy(&copied.stderr));
         }
         world.set_env("DOCKER_HOST", host);
         engine

@@ -21,7 +21,7 @@ pub struct Settings<'a> {
     pub paths: &'a Paths,
     /// Gives the image, the runtime and the limits. Mounts and variables come with each zone.
     pub policy: &'a SandboxPolicy,
-    /// Is told when a zone dies.
+    /// Is told when the tools zone dies.
     pub user: Arc<dyn User>,
     /// The `pi` binary, which the reaper runs.
     pub program: PathBuf,

@@ -205,8 +205,11 @@ impl Plan {
             reason = stopped => reason.unwrap_or_else(|_| over()),
             reason = offered => reason,
         });
-        if let Some(death @ (Closed::Ended { .. } | Closed::Violated(_))) = link.why_closed() {
-            self.run.user.warn(Topic::Sandbox, format!("The {} zone {death}.", self.spec.zone));
+        // The death of an extension zone is reported by whoever runs its extensions, with what becomes of them.
+        if let (Zone::Tools, Some(death @ (Closed::Ended { .. } | Closed::Violated(_)))) =
+            (self.spec.zone, link.why_closed())
+        {
+            self.run.user.warn(Topic::Sandbox, format!("The tools zone {death}. The next call gets a fresh one."));
         }
     }
 
