@@ -84,8 +84,11 @@ impl Engine {
         }
         let info = self.api.info().await.map_err(self.failed("describe itself"))?;
         let has = |option| info.security_options.iter().flatten().any(|known| known.contains(option));
+        // Older Podman does not list the option, but only a rootless engine keeps its storage in a folder of the user's.
+        let storage = info.docker_root_dir.as_ref().and_then(|folder| fs::metadata(folder).ok());
+        let is_rootless = has("name=rootless") || storage.is_some_and(|storage| storage.uid() == local.uid);
         // A rootless engine maps the container's root, and no other id, to the user.
-        let (uid, gid) = if has("name=rootless") { (0, 0) } else { (local.uid, local.gid) };
+        let (uid, gid) = if is_rootless { (0, 0) } else { (local.uid, local.gid) };
         Ok(Traits { uid, gid, cpus: info.ncpu.map_or(cpus, |count| count as f64), selinux: has("name=selinux") })
     }
 
