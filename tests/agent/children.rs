@@ -1,3 +1,4 @@
+use picket_image::messages::child::ChildRequest;
 use serde_json::{Value, json};
 
 use super::{install, of_kind};
@@ -134,4 +135,39 @@ fn children_are_limited_in_number_and_end_with_their_command() {
     gate.open();
     (0..8).for_each(|_| drop(rpc.notice("exit 0: waited")));
     assert!(of_kind(&rpc.seen, "agent_start").is_empty(), "a child's events are not the parent's");
+}
+
+#[test]
+fn a_request_has_no_field_for_trust_extensions_or_files() {
+    let parse = serde_json::from_value::<ChildRequest>;
+    assert!(parse(json!({"prompts": ["go"]})).is_ok());
+    for field in ["approve", "extension", "session", "mount", "apiKey"] {
+        assert!(parse(json!({"prompts": ["go"], field: "x"})).is_err(), "{field}");
+    }
+}
+
+#[test]
+fn the_pi_subagents_package_delegates_a_task() {
+    let world = World::new();
+    world.write("secret.txt", "the answer is 42");
+    let model = ModelServer::with(|request| {
+        let is_parent = request.user_texts[0] == "go";
+        match (is_parent, request.tool_results.last()) {
+            (true, _) if !request.tools.iter().any(|tool| tool == "subagent") => {
+                Reply::tool("subagents_enable", json!({}))
+            }
+            (true, Some(result)) if result.name == "subagent" => Reply::text(format!("Reported: {}", result.text)),
+            (true, _) => {
+                Reply::tool("subagent", json!({"agent": "delegate", "task": "find the answer", "async": false}))
+            }
+            (false, None) => Reply::tool("read", json!({"path": "secret.txt"})),
+            (false, Some(result)) => Reply::text(format!("The file says {}", result.text)),
+        }
+    });
+    world.write_agent("models.json", model.models_json());
+
+    let outcome = world.pi(&["-e", &installed::package("pi-subagents"), "-p", "go"]).ok();
+
+    assert_contains(&outcome.stdout, "The file says the answer is 42");
+    world.pi(&["audit"]).ok().says("model_call").says("secret.txt");
 }

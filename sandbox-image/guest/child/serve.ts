@@ -5,6 +5,21 @@ import type { ChildOutput, ChildRequest } from "../messages/child.ts";
 import { Channel, FOLDER, SOCKET, type Told } from "./channel.ts";
 
 const COMMAND = new URL("./command.ts", import.meta.url).pathname;
+const EXTENSIONS = new URL("../extensions", import.meta.url).pathname;
+const PI = "@earendil-works/pi-coding-agent";
+
+/**
+ * Pi's package, as an extension finds it from `process.argv`. Its script is the command, and its module is the zone's
+ * own copy of the library, whose sessions use the host's models and the tools zone.
+ */
+const PACKAGE = {
+  "package.json": JSON.stringify({ name: PI, version: "1.10.0", type: "module", exports: { ".": "./index.js" } }),
+  "cli.js": `import "${COMMAND}";`,
+  "index.js": `import { library } from "${EXTENSIONS}/libraries.ts";
+    export { createAgentSession } from "${EXTENSIONS}/builtins.ts";
+    export * from "/opt/picket/node_modules/${PI}/dist/bundle/index.js";
+    library("pi-coding-agent");`,
+};
 
 /** Extensions find Pi on the PATH, or run the script that `process.argv` names again. Both lead to the command. */
 export function offerCommand(process: { argv: string[] }): void {
@@ -12,7 +27,8 @@ export function offerCommand(process: { argv: string[] }): void {
   const script = `#!/bin/sh\nexec ${Deno.execPath()} run --allow-all --no-config --no-lock --quiet ${COMMAND} "$@"\n`;
   Deno.writeTextFileSync(`${FOLDER}/pi`, script, { mode: 0o755 });
   Deno.env.set("PATH", `${FOLDER}:${Deno.env.get("PATH")}`);
-  process.argv = [Deno.execPath(), COMMAND];
+  for (const [name, text] of Object.entries(PACKAGE)) Deno.writeTextFileSync(`${FOLDER}/${name}`, text);
+  process.argv = [Deno.execPath(), `${FOLDER}/cli.js`];
   accept(Deno.listen(SOCKET));
 }
 

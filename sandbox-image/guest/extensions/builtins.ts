@@ -80,6 +80,14 @@ function real(path: string): string {
   }
 }
 
+/** A session of Pi's SDK would make built-in tools of its own, which run here. It gets these in their place. */
+export function createAgentSession(options: Foreign = {}): Promise<Foreign> {
+  const cwd = options.cwd ?? options.sessionManager?.getCwd() ?? settings.cwd;
+  const builtIn = TOOLS.map((tool) => ({ ...create(`create${tool}ToolDefinition`, cwd), defaultActive: false }));
+  const customTools = [...builtIn, ...options.customTools ?? []];
+  return library("pi-coding-agent").createAgentSession({ ...options, customTools });
+}
+
 export function overrideToolFactories(): void {
   const factories = TOOLS.flatMap((tool) => [`create${tool}Tool`, `create${tool}ToolDefinition`]);
   const set = (...tools: string[]) => (cwd: string, options?: Foreign) =>
@@ -90,6 +98,7 @@ export function overrideToolFactories(): void {
     ),
     createCodingTools: set("Read", "Bash", "Edit", "Write"),
     createReadOnlyTools: set("Read", "Grep", "Find", "Ls"),
+    createAgentSession,
     createLocalBashOperations,
     withFileMutationQueue,
   });
