@@ -180,7 +180,8 @@ fn a_guest_that_writes_to_the_link_itself_gets_no_more() {
         "x",
         &format!(
             r#"command("forge", async (_, ctx) => {{
-          const link = await import("/opt/picket/guest/link.ts");
+          // A native import, as jiti would make a second copy that hears no answers.
+          const link = await eval('import("/opt/picket/guest/link.ts")');
           const attempt = ([method, params]) => link.call({{ method, params }}).then(() => "done", (error) => error.message);
           say(ctx, "allowed " + JSON.stringify(await attempt(["appendEntry", {{ id: "0123abcd", customType: "state" }}])));
           say(ctx, "forged " + text(await Promise.all({forged}.map(attempt))));
