@@ -164,7 +164,7 @@ fn a_guest_that_writes_to_the_link_itself_gets_no_more() {
         ["setModel", {"provider": "test", "id": "scripted-2"}],
         ["setThinkingLevel", {"level": "high"}],
         ["show", {"extension": 0, "update": {"type": "editorText", "text": "!touch made"}}],
-        ["ui", {"op": "submit", "text": "!touch made"}],
+        ["ui", {"op": "submit", "text": "!touch made", "followUp": false}],
         ["ui", {"op": "filterKeys", "on": true}],
         ["compact", {}],
         ["newSession", {}],
