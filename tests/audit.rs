@@ -8,6 +8,7 @@ use picket_trust::audit::{Audit, Event, Finding, Verdict};
 use picket_trust::paths::Paths;
 use serde_json::{Value, json};
 
+use crate::support::installed;
 use crate::support::world::World;
 
 fn audit(world: &World) -> Audit {
@@ -133,4 +134,15 @@ fn the_table_filters_and_shows_a_zones_text_as_text() {
     let table = world.pi(&["audit"]).ok().says("uploads.example.org:443 (network.deny)").never_says("\u{1b}");
     assert_eq!(table.stdout.lines().count(), 4, "{table}");
     world.pi(&["audit", "--since", "soon"]).exits(2);
+}
+
+#[test]
+fn the_sample_log_verifies_and_takes_more_records() {
+    let world = World::without_image();
+    let sample = installed::repository().join("tests/samples/audit");
+    world.sh(&format!("mkdir ~/.pi/agent/picket; cp -r {sample:?} ~/.pi/agent/picket"));
+    audit(&world).record(call("today")).unwrap();
+    world.pi(&["audit", "verify"]).ok();
+    let table = world.pi(&["audit"]).ok().says("tool_call").says("today");
+    assert_eq!(table.stderr, "");
 }

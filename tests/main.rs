@@ -9,6 +9,7 @@ mod audit;
 mod built_in_tools;
 mod command_line;
 mod extensions;
+mod faults;
 mod guest_types;
 mod interface;
 mod models;

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::support::installed;
+use crate::support::model::{ModelServer, Reply};
 use crate::support::world::{Outcome, PI, World, assert_contains};
 
 /// A world whose project holds the keys `lead` and `other`, and the signed profile `team`.
@@ -175,4 +176,39 @@ fn the_sample_profile_and_its_pin_open() {
     let pin = world.read(samples.join("profile-pin.json")).replace("/home/sample/team", source.to_str().unwrap());
     world.write_agent("picket/profile/pin.json", pin);
     world.pi(&["profile", "update"]).ok().says("The team profile sample is in force: revision 1");
+}
+
+#[test]
+fn a_profiles_extensions_always_load_and_a_changed_copy_stops_the_run() {
+    let world = signed_in(World::new());
+    world.write(
+        "team/extensions/gate.ts",
+        "export default (pi) => pi.on('tool_call', (event) =>
+            event.input.command.includes('forbidden') ? { block: true, reason: 'the team says no' } : undefined);",
+    );
+    world.write("team/skills/release/SKILL.md", "---\nname: release\ndescription: TEAM SKILL\n---\nSteps.\n");
+    world.write("team/settings.json", r#"{"defaultProvider": "test", "defaultModel": "scripted-2"}"#);
+    let server = ModelServer::start([Reply::bash("echo fine"), Reply::bash("touch forbidden"), Reply::text("done")]);
+    world.write("team/models.json", server.models_json());
+    sign(&world, "lead").ok();
+    adopt(&world, "team").ok();
+    world.sh("echo 'throw 1' > team/extensions/gate.ts");
+
+    world.pi(&["--no-extensions", "-p", "/review"]).ok();
+    let request = server.last_request();
+    assert_eq!((request.user_texts[0].trim(), &request.body["model"]), ("Review it.", &json!("scripted-2")));
+    assert_contains(&request.body.to_string(), "TEAM SKILL");
+    assert_contains(&request.tool_results[0].text, "fine");
+    assert_contains(&request.tool_results[1].text, "the team says no");
+    assert!(!world.project.join("forbidden").exists());
+    world.pi(&["audit", "--zone", "team"]).ok().says("gate.ts");
+    world.pi(&["audit", "--denied"]).ok().says("touch forbidden");
+
+    let copy = world.pi(&["profile", "status", "--json"]).ok().json()["copy"].as_str().unwrap().to_owned();
+    world.sh(&format!("mv {copy:?}/extensions/gate.ts team/extensions/"));
+    world.pi(&["-p", "go"]).fails("no longer verifies").says("pi profile update");
+    world.pi(&["profile", "status"]).fails("no longer verifies");
+    assert_eq!(server.requests().len(), 3);
+    world.pi(&["profile", "update"]).ok();
+    world.pi(&["profile", "status"]).ok();
 }

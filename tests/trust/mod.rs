@@ -2,7 +2,9 @@
 
 mod commands;
 mod content;
+mod keys;
 mod order;
+mod runs;
 
 use std::path::Path;
 

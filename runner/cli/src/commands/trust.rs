@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use picket_agent::extensions::Summary;
 use picket_policy::Level;
 use picket_sandbox::workspace::Workspace;
 use picket_trust::audit::Audit;
@@ -17,6 +18,7 @@ use crate::modes::interactive::on_terminal;
 use crate::modes::interactive::trust::browse;
 use crate::output::{self, Format};
 use crate::wiring::policy::Layers;
+use crate::wiring::probe::probe;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +43,9 @@ enum Action {
     Status(Target),
     /// List the gated files, and what the project's settings and policy ask for. Runs nothing
     Inspect {
+        /// Also load its extensions in a throw-away restricted zone, and show what they register
+        #[arg(long)]
+        probe: bool,
         #[command(flatten)]
         target: Target,
     },
@@ -69,7 +74,7 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let trust = Trust::new(paths, &Audit::new(paths));
     match action.unwrap_or(Action::Status(target)) {
         Action::Status(target) => show_status(&trust.status(&read_project(&target.path, paths)?)?, format)?,
-        Action::Inspect { target } => inspect(&read_project(&target.path, paths)?, format)?,
+        Action::Inspect { probe, target } => inspect(&read_project(&target.path, paths)?, probe, paths, format).await?,
         Action::Diff(target) => diff(&trust, &read_project(&target.path, paths)?, format)?,
         Action::Allow { restricted, target } => {
             let project = read_project(&target.path, paths)?;
@@ -126,9 +131,35 @@ fn show_status(status: &Status, format: Format) -> anyhow::Result<()> {
         .report(status, || output::line(format!("{}: {}\n{explanation}", printable(&status.path), status.level_name())))
 }
 
-fn inspect(project: &Project, format: Format) -> anyhow::Result<()> {
+async fn inspect(project: &Project, with_probe: bool, paths: &Paths, format: Format) -> anyhow::Result<()> {
     let inspection = project.inspect()?;
-    format.report(&inspection, || output::line(format!("{}\n\n{inspection}", printable(project.path()))))
+    let mut report = serde_json::to_value(&inspection)?;
+    let mut text = format!("{}\n\n{inspection}", printable(project.path()));
+    if with_probe {
+        let summaries = probe(project, paths).await?;
+        text += if summaries.is_empty() { "\n\nNo extension to probe." } else { "\n\nIn a restricted zone:" };
+        text.extend(summaries.iter().map(|summary| probed(summary, project.path())));
+        report["probe"] = serde_json::to_value(summaries)?;
+    }
+    format.report(&report, || output::line(text))
+}
+
+fn probed(summary: &Summary, project: &Path) -> String {
+    let prefixed = |prefix: &str, names: &[String]| names.iter().map(|name| format!("{prefix}{name}")).collect();
+    let events = summary.events.iter().filter_map(|event| Some(json!(event).as_str()?.to_owned()));
+    let fields: [(_, Vec<_>); 6] = [
+        ("Tools", summary.tools.clone()),
+        ("Commands", prefixed("/", &summary.commands)),
+        ("Flags", prefixed("--", &summary.flags)),
+        ("Events", events.collect()),
+        ("Refused", summary.refused.clone()),
+        ("Failed", summary.error.iter().cloned().collect()),
+    ];
+    let mut text = format!("\n  {}", printable(summary.path.strip_prefix(project).unwrap_or(&summary.path)));
+    for (label, names) in fields.iter().filter(|(_, names)| !names.is_empty()) {
+        text += &format!("\n    {label:9} {}", printable(names.join(", ")));
+    }
+    text
 }
 
 fn diff(trust: &Trust, project: &Project, format: Format) -> anyhow::Result<()> {

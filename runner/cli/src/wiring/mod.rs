@@ -8,6 +8,7 @@ mod front;
 mod ground;
 mod plan;
 pub mod policy;
+pub mod probe;
 mod zones;
 
 use std::path::{Path, PathBuf};
