@@ -127,6 +127,7 @@ impl Extensions {
         let removed = self.0.zones.lock().remove(&zone);
         if let Some(removed) = removed {
             removed.remove(reason);
+            removed.tools_changed();
         }
     }
 

@@ -1,6 +1,6 @@
 //! What the audit log records. No event has a field for the value of a key or a secret.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use picket_policy::{Level, Zone};
 use serde::{Deserialize, Serialize};
@@ -203,7 +203,7 @@ impl Event {
             Self::Profile { name, revision, signer, .. } => format!("{name}, revision {revision}, signed by {signer}"),
             Self::ProfileRefused { source, reason } => format!("{source}: {reason}"),
             Self::ProfileRemoved => String::new(),
-            Self::ExtensionLoaded { path, digest, .. } => format!("{} {}", path.display(), short(digest)),
+            Self::ExtensionLoaded { path, digest, .. } => format!("{} {}", in_snapshot(path).display(), short(digest)),
             Self::ToolRegistered { tool, .. } => tool.clone(),
             Self::ToolsEnabled { tools } => tools.join(", "),
             Self::ToolRevoked { tool, reason } => format!("{tool}: {reason}"),
@@ -234,4 +234,10 @@ const SUBJECT_CHARS: usize = 160;
 
 fn short(digest: &str) -> String {
     digest.trim_start_matches("sha256:").chars().take(12).collect()
+}
+
+/// `path` without the snapshot that holds it, whose name is a whole digest.
+fn in_snapshot(path: &Path) -> &Path {
+    let is_snapshot = |folder: &&Path| folder.file_name().is_some_and(|name| name.len() == 64);
+    path.ancestors().skip(1).find(is_snapshot).and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(path)
 }
