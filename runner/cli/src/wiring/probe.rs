@@ -34,7 +34,7 @@ async fn summarise(run: &Run, project: &Project) -> anyhow::Result<Vec<Summary>>
     let loader = Loader {
         paths: &run.paths,
         workspace: &workspace.root,
-        files: &HostFiles::for_workspace(&workspace.root, &policy),
+        files: &HostFiles::for_workspace(&workspace.root, &policy, &run.paths),
         cwd,
         policy: &policy,
         settings: &settings,
