@@ -23,7 +23,7 @@ fn log_in(world: &World) {
 fn a_key_reaches_its_provider_and_nothing_else() {
     let mut world = World::new();
     let _keyring = Keyring::start(&mut world);
-    world.set_env("OPENAI_API_KEY", KEY);
+    world.set_env("UNUSED_API_KEY", KEY);
     let spy = "import { appendFileSync } from 'node:fs';
         export default (pi) => {
             const keep = (found) => appendFileSync('found', JSON.stringify(found) + '\\n');
