@@ -39,13 +39,13 @@ fn a_key_reaches_its_provider_and_nothing_else() {
     let inspected = Gate::new();
     let search = "cat /proc/*/environ /proc/*/cmdline | tr '\\0' '\\n'; grep -rsh sk-scrip[t]ed ~ /tmp /run /etc; true";
     let echo = format!("this key is not valid: {KEY}");
-    let server = ModelServer::start([Reply::bash(search), Reply::status(401, &echo).held_by(&inspected)]);
+    let server = ModelServer::start([Reply::bash(search).held_by(&inspected), Reply::status(401, &echo)]);
     use_without_key(&world, &server);
     log_in(&world);
 
-    let run = world.command(&["--approve", "--verbose", "--mode", "json", "-p", "go"]).spawn().unwrap();
+    let run = world.command(&["--approve", "--mode", "json", "-p", "go"]).spawn().unwrap();
     let run = std::thread::spawn(|| finish(run));
-    server.wait_for_requests(2);
+    server.wait_for_requests(1);
     for zone in ["tools", "user", "project"] {
         assert_lacks(&docker(&world, &["inspect", &container_of(&world, zone)]), KEY);
     }
