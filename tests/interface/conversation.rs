@@ -154,7 +154,7 @@ fn the_screen_scrolls_shrinks_and_is_restored_after_a_signal() {
     terminal.wait_for("xxxy");
     let coloured = regex::Regex::new(r"\x1b\[(\d+;)*(3[0-8]|4[0-8]|9\d)(;\d+)*m").unwrap();
     assert_eq!(coloured.find(&terminal.raw()).map(|found| found.as_str().to_owned()), None);
-    assert_lacks(&terminal.raw(), "]0;title");
+    assert_lacks(&terminal.raw(), "\x1b]0;title");
 
     world.sh(&format!("kill -TERM {}", terminal.pid()));
     assert_eq!(terminal.ends(), 143);
