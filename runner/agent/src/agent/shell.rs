@@ -29,6 +29,8 @@ pub struct ShellLine {
 impl Agent {
     pub async fn bash(&self, line: ShellLine) -> Result<BashResult> {
         let ShellLine { command, exclude_from_context, id } = line;
+        // A reload may be replacing the tools zone.
+        self.wait_until(|now| !now.replacing).await;
         let _running = self.mark(|now| now.shells += 1, |now| now.shells -= 1);
         let cancel = self.0.activity.borrow().shell_cancel.child_token();
         let parts = self.parts();

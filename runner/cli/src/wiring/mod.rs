@@ -27,7 +27,7 @@ use picket_trust::audit::{Audit, Event};
 use picket_trust::paths::Paths;
 use picket_trust::profile::Profile;
 use picket_trust::project::Trust;
-use picket_trust::user::{Topic, User};
+use picket_trust::user::Topic;
 use sha2::{Digest, Sha256};
 use tokio_util::task::AbortOnDropHandle;
 
