@@ -21,6 +21,13 @@ pub(super) struct Journal {
     file: File,
 }
 
+impl Drop for Journal {
+    /// Closing is not enough: a child process that is just being started shares the lock until it has.
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
+    }
+}
+
 impl Journal {
     /// Starts a file with `text`. If that fails, there is no file.
     pub fn create(files: &HostFiles, path: &Path, text: &[u8]) -> Result<Self, SessionError> {
@@ -75,7 +82,7 @@ impl Journal {
             Mend::CutTo(length) => self.file.set_len(length as u64).map_err(unsaved(&self.path))?,
             Mend::Rewrite(text) => {
                 files.write(&self.path, &text)?;
-                return Self::open(files, &self.path)?.ok_or(SessionError::InUse { path: self.path });
+                return Self::open(files, &self.path)?.ok_or(SessionError::InUse { path: self.path.clone() });
             }
         }
         Ok(self)
