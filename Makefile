@@ -3,13 +3,17 @@ DENO := target/tools/deno
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 ARCHIVE = picket-$(VERSION)-$(shell rustc --print host-tuple)
 
-.PHONY: demo test lint bench dist setup image
+.PHONY: demo test lint bench dist setup engine
 
 # Runs an example project's extension in the sandbox. Needs no key and no model.
-demo: image
+demo: engine
+	cargo build --locked
+	$(PI) image build
 	scripts/demo $(PI)
 
 test: setup
+	cargo test --locked --no-run
+	$(PI) image build
 	cargo test --locked
 
 lint: setup
@@ -27,10 +31,8 @@ dist:
 	cargo build --locked --release
 	scripts/package target/release/pi dist/$(ARCHIVE)
 
-setup: image
+setup: engine
 	scripts/ready-tests
 
-image:
+engine:
 	scripts/ready-engine
-	cargo build --locked
-	$(PI) image build
