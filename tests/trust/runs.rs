@@ -1,11 +1,13 @@
 //! Trust in whole runs: what loads, from where, and when it stops.
 
+use std::process::Stdio;
+
 use serde_json::json;
 
 use crate::support::engine::{assert_none_left, container_of, containers};
 use crate::support::model::{ModelServer, Reply};
 use crate::support::rpc::Rpc;
-use crate::support::world::{World, assert_contains, assert_lacks, eventually};
+use crate::support::world::{World, assert_contains, assert_lacks, eventually, finish};
 
 /// A tool that reports `word`, which it imports only when it is called.
 fn write_extension(world: &World, word: &str) {
@@ -177,6 +179,37 @@ fn only_the_users_extensions_and_settings_decide() {
     assert!(!loads());
     world.write_agent("extensions/decide.ts", handler("{ trusted: 'undecided' }"));
     assert!(loads());
+}
+
+#[test]
+fn an_approved_policy_binds_the_zone_that_is_asked_about_the_project() {
+    let world = World::new();
+    world.write("notes.txt", "readable");
+    world.write(".pi/policy.toml", "sandbox.hide = ['notes.txt']");
+    world.write_agent(
+        "extensions/look.ts",
+        "import { appendFileSync, readFileSync } from 'node:fs';
+        const look = () => { try { return readFileSync('notes.txt', 'utf8'); } catch { return 'hidden'; } };
+        export default () => appendFileSync('seen', `${look()} `);",
+    );
+    let seen_by_each_load = || {
+        world.write("seen", "");
+        world.bash(&[], &[]);
+        world.read("seen")
+    };
+
+    // Nobody has approved the policy before the answer, so the zone starts without it, and is replaced afterwards.
+    world.write_agent("settings.json", r#"{"defaultProjectTrust": "always"}"#);
+    assert_eq!(seen_by_each_load(), "readable hidden ");
+    let mut command = world.command(&["sandbox", "shell", "sh", "-c", "touch started; cat"]);
+    let mut shell = command.stdin(Stdio::piped()).spawn().unwrap();
+    eventually("the shell runs", || world.project.join("started").exists());
+    eventually("only the shell's zone is left", || containers(&world).len() == 1);
+    drop(shell.stdin.take());
+    finish(shell).ok();
+
+    world.pi(&["trust", "allow"]).ok();
+    assert_eq!(seen_by_each_load(), "hidden ");
 }
 
 #[test]

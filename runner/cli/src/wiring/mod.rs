@@ -105,13 +105,18 @@ impl Run {
     /// Decides the folder's trust, starts its zones and loads their extensions.
     pub async fn open(&self, cwd: &Path, occasion: Occasion) -> anyhow::Result<Arc<Site>> {
         let opened = async { self.start(self.plan(cwd, occasion).await?, true).await }.await;
+        self.close_unused_grounds().await;
+        opened
+    }
+
+    /// Closes every ground but the site's.
+    async fn close_unused_grounds(&self) {
         let kept = self.site().map(|site| site.ground.clone());
         let unused =
             self.grounds.lock().extract_if(.., |it| !kept.iter().any(|kept| Arc::ptr_eq(it, kept))).collect::<Vec<_>>();
         for ground in unused {
             ground.close().await.unwrap_or_else(|error| self.front.warn(Topic::Sandbox, format!("{error:#}")));
         }
-        opened
     }
 
     /// For a command that only needs what extensions register. `None`, and no engine, when the folder has none.
@@ -131,7 +136,7 @@ impl Run {
         if previous.as_ref().is_some_and(|previous| Arc::ptr_eq(&previous.ground, &ground)) {
             ground.inference.reload()?;
         }
-        let loads = plan.code.iter().filter(|(zone, _)| **zone != Zone::User || !plan.has_loaded_user_zone(&ground));
+        let loads = plan.code.iter().filter(|(zone, _)| **zone != Zone::User || !plan.has_loaded_user_zone);
         let loads = loads.map(|(&zone, code)| {
             let level = if zone == Zone::Project { plan.decision.level() } else { Level::Trusted };
             ground.load(zone, level, code, plan.occasion)

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use picket_agent::host_files::HostFiles;
 use picket_agent::resources::{Code, Loader, ResourceFlags, Resources};
 use picket_agent::settings::{DefaultTrust, SettingsStore};
-use picket_policy::{ExtraMount, Level, Policy, Zone};
+use picket_policy::{ExtraMount, Level, Policy, Requests, Zone};
 use picket_sandbox::workspace::Workspace;
 use picket_trust::profile::Profile;
 use picket_trust::project::{Decision, Fallback, HandlerAnswer, Project, Request};
@@ -16,7 +16,7 @@ use picket_trust::tree::Snapshot;
 use picket_trust::user::{Question, Topic};
 
 use super::policy::{Layers, with_project};
-use super::{Ground, Occasion, Run};
+use super::{Occasion, Run};
 
 pub struct Plan {
     pub occasion: Occasion,
@@ -29,14 +29,8 @@ pub struct Plan {
     pub resources: Resources,
     /// For each of the three extension zones. One with no files does not start.
     pub code: BTreeMap<Zone, Code>,
-    /// Where the user's extensions were loaded early, to be asked about the project.
-    asked_on: Option<Arc<Ground>>,
-}
-
-impl Plan {
-    pub(super) fn has_loaded_user_zone(&self, ground: &Arc<Ground>) -> bool {
-        self.asked_on.as_ref().is_some_and(|asked_on| Arc::ptr_eq(asked_on, ground))
-    }
+    /// Whether the user's extensions run under `policy` already, since they were asked about the project.
+    pub(super) has_loaded_user_zone: bool,
 }
 
 impl Run {
@@ -76,29 +70,36 @@ impl Run {
         self.fetch_missing(loader.missing_packages(None), workspace.root.root(), &base).await?;
         let user_code = self.confirmed(loader.user_code()?).await?;
 
-        let asked_on = OnceLock::new();
-        let ask_user_zone = async {
-            let ground = self.ground(&workspace, &base, profile.as_ref()).await?;
+        let project = Project::read(&workspace.root, cwd, &base, paths);
+        let readable = project.as_ref().ok().cloned();
+        let load_user_zone = async {
+            // The zone starts before the decision, so only a policy that the user has approved before can bind it.
+            let early = match readable.map(|project| self.trust.granted_policy(&project)).transpose()?.flatten() {
+                Some(file) => Arc::new(Policy::clone(&base).with_project(&file, &paths.home, Requests::Withheld)),
+                None => base.clone(),
+            };
+            let ground = self.ground(&workspace, &early, profile.as_ref()).await?;
             ground.load(Zone::User, Level::Trusted, &user_code, occasion).await?;
-            let answer = ground.extensions.project_trust(cwd, occasion.name()).await;
-            anyhow::Ok((ground, answer))
+            anyhow::Ok(ground)
         };
+        let mut asked_on = None;
         let handler = async {
-            let asked = if user_code.files.is_empty() { return None } else { ask_user_zone.await };
-            let (ground, answer) =
-                asked.map_or_else(|error| (Err(error), None), |(ground, answer)| (Ok(ground), answer));
-            let failed = ground.is_err();
-            asked_on.set(ground).ok();
-            // The error ends the run. Until then, nothing is granted and nobody is asked.
-            let refusal = failed.then_some(HandlerAnswer { trusted: false, remember: false });
-            refusal.or(answer.map(|answer| HandlerAnswer { trusted: answer.trusted, remember: answer.remember }))
+            if user_code.files.is_empty() {
+                return None;
+            }
+            let Ok(ground) = asked_on.insert(load_user_zone.await) else {
+                // The error ends the run. Until then, nothing is granted and nobody is asked.
+                return Some(HandlerAnswer { trusted: false, remember: false });
+            };
+            let answer = ground.extensions.project_trust(cwd, occasion.name()).await?;
+            Some(HandlerAnswer { trusted: answer.trusted, remember: answer.remember })
         };
         let previous = self.site();
         // A flag speaks of the project that the run started in, not of one that a resumed session leads to.
         let is_first_project = *self.first_folder.get_or_init(|| cwd.to_owned()) == cwd;
         let request = Request {
             path: cwd,
-            project: Project::read(&workspace.root, cwd, &base, paths),
+            project,
             flag: self.flags.sandbox.trust.level().filter(|level| is_first_project || *level == Level::Denied),
             fallback: fallback(&settings),
             handler: handler.boxed(),
@@ -106,10 +107,14 @@ impl Run {
             user: &*self.front,
         };
         let decision = self.trust.decide(request).await?;
-        let asked_on = asked_on.into_inner().transpose()?;
+        let asked_on = asked_on.transpose()?;
 
         let project = decision.resources();
         let policy = Arc::new(with_project(Policy::clone(&base), paths, &decision)?);
+        let has_loaded_user_zone = asked_on.is_some_and(|ground| ground.serves(&workspace, &policy, profile.as_ref()));
+        if !has_loaded_user_zone {
+            self.close_unused_grounds().await;
+        }
         project.map(|project| settings.add_project(project)).transpose()?;
         let files = HostFiles::for_workspace(&workspace.root, &policy, paths);
         let loader = Loader { files: &files, policy: &policy, ..loader };
@@ -126,7 +131,18 @@ impl Run {
         for warning in ignored.chain(settings.warnings()).chain(skipped).filter(|text| said.insert(text.clone())) {
             self.front.warn(Topic::General, warning);
         }
-        Ok(Plan { occasion, workspace, profile, policy, decision, files, settings, resources, code, asked_on })
+        Ok(Plan {
+            occasion,
+            workspace,
+            profile,
+            policy,
+            decision,
+            files,
+            settings,
+            resources,
+            code,
+            has_loaded_user_zone,
+        })
     }
 
     /// The tools can write the workspace, so a change to the user's own code in it is taken only when the user agrees.

@@ -11,7 +11,7 @@ mod watch;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use picket_policy::{Level, PolicyError};
+use picket_policy::{Layer, Level, PolicyError, PolicyFile};
 use serde::Serialize;
 
 use crate::audit::{Audit, AuditError, Event};
@@ -128,6 +128,16 @@ impl Trust {
             changes: project.tree().changes_since(old.as_ref().map_or(&Tree::default(), |old| old.tree())),
             text: project.tree().diff_since(project.workspace(), old.as_ref())?,
         })
+    }
+
+    /// The project's layer of policy, if a stored grant covers its present content. A damaged store grants nothing.
+    pub fn granted_policy(&self, project: &Project) -> Result<Option<PolicyFile>, TrustError> {
+        let standing = self.store.load().map(|store| store.standing(project.path(), project.digest()));
+        let Ok(Standing::Granted(_)) = standing else { return Ok(None) };
+        let path = project.config("policy.toml");
+        let text = gated::text_of(project.tree(), project.workspace(), &path)?;
+        let named = project.workspace().root().join(path);
+        Ok(text.map(|text| PolicyFile::parse(Layer::Project, &named, &text)).transpose()?)
     }
 
     /// Stores `level` for the project: a denial of its folder, or a grant for exactly the content that was read.
