@@ -6,16 +6,15 @@
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cap_std::fs::{Dir, OpenOptions};
 use picket_policy::Policy;
-use picket_trust::files::{Beneath, FileError, TEXT_LIMIT, decode};
+pub use picket_trust::files::normalize;
+use picket_trust::files::{Beneath, FileError, TEXT_LIMIT, decode, follow_links};
 use picket_trust::hidden::HiddenPaths;
 use picket_trust::paths::Paths;
-
-const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug, Default)]
 pub struct HostFiles {
@@ -70,21 +69,13 @@ impl HostFiles {
 
     /// The absolute `path` without links. It need not exist.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf, FileError> {
-        let steps = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-        let (mut real, mut pending) = (PathBuf::new(), steps(path));
         let mut bound: Option<&Path> = None;
-        let mut links = 0;
-        while let Some(step) = pending.pop() {
-            real = normalize(&real.join(step));
-            let Ok(target) = fs::read_link(&real) else { continue };
-            links += 1;
-            if links > MAX_LINKS {
-                return Err(FileError::reading(path)(io::Error::other("its links go round in a circle")));
-            }
-            real.pop();
-            bound = bound.or_else(|| self.confined_root(&real));
-            pending.extend(steps(&target));
-        }
+        let real = follow_links(path, |here| {
+            let target = fs::read_link(here).ok()?;
+            bound = bound.or_else(|| self.confined_root(here.parent()?));
+            Some(target)
+        });
+        let real = real.ok_or_else(|| FileError::reading(path)(io::Error::other("its links go round in a circle")))?;
         if let Some(root) = bound.filter(|root| !real.starts_with(root)) {
             return Err(FileError::Outside { path: path.to_owned(), root: root.to_owned() });
         }
@@ -161,17 +152,4 @@ impl HostFiles {
 
 pub(crate) fn unix_lines(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-/// Folds `.` and `..` away without looking at the disk.
-pub fn normalize(path: &Path) -> PathBuf {
-    let mut folded = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir => drop(folded.pop()),
-            part => folded.push(part),
-        }
-    }
-    folded
 }

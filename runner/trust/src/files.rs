@@ -1,10 +1,11 @@
 //! How the host reads and writes files: with a size limit, never blocking on a FIFO or a device, and in a folder
 //! that a zone can write, only beneath a directory handle.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt as _};
@@ -12,6 +13,9 @@ use rustix::fs::OFlags;
 
 /// The largest settings, policy, context or prompt file that is read.
 pub const TEXT_LIMIT: u64 = 4 << 20;
+
+/// As many links as the kernel follows.
+const LINK_LIMIT: usize = 40;
 
 const NEVER_BLOCK: i32 = OFlags::NONBLOCK.union(OFlags::NOCTTY).bits().cast_signed();
 
@@ -77,6 +81,36 @@ fn read_opened(opened: io::Result<File>, path: &Path, limit: u64) -> Result<Opti
 /// Whether the error says that nothing is at the path.
 pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+/// Folds `.` and `..` away without looking at the disk.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut folded = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => _ = folded.pop(),
+            part => folded.push(part),
+        }
+    }
+    folded
+}
+
+/// The absolute `path` without links, whether or not anything is there. `None` when its links go round in a circle.
+///
+/// `link_at` is asked about each path on the way, and answers with the target of the link that is there.
+pub fn follow_links(path: &Path, mut link_at: impl FnMut(&Path) -> Option<PathBuf>) -> Option<PathBuf> {
+    let steps = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let (mut here, mut ahead, mut links_left) = (PathBuf::new(), steps(path), LINK_LIMIT);
+    while let Some(step) = ahead.pop() {
+        here = normalize(&here.join(step));
+        if let Some(target) = link_at(&here) {
+            links_left = links_left.checked_sub(1)?;
+            here.pop();
+            ahead.extend(steps(&target));
+        }
+    }
+    Some(here)
 }
 
 /// Creates a folder and its missing parents, for the user alone.

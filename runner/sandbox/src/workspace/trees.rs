@@ -1,21 +1,16 @@
 //! The host folders that zones can write, each behind a directory handle.
 
-use std::collections::VecDeque;
-use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, Metadata};
-use picket_trust::files::Beneath;
-
-/// As many links as the kernel follows.
-const LINK_LIMIT: usize = 40;
+use picket_trust::files::{Beneath, follow_links};
 
 /// Every method takes an absolute path, and finds nothing outside the folders.
 #[derive(Clone, Debug)]
 pub(super) struct Trees(pub Vec<Beneath>);
 
 /// Where a path leads.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Trail {
     /// The links on the way, with their targets.
     pub links: Vec<(PathBuf, PathBuf)>,
@@ -50,27 +45,14 @@ impl Trees {
 
     /// Follows `path` as the host would, by absolute links too, which a directory handle refuses.
     pub fn follow(&self, path: &Path) -> Trail {
-        let steps = |path: &Path| path.iter().map(OsString::from).collect::<Vec<_>>();
-        let mut ahead = VecDeque::from(steps(path));
-        let mut here = PathBuf::new();
-        let mut trail = Trail::default();
-        while let Some(step) = ahead.pop_front() {
-            match Path::new(&step).components().next() {
-                Some(Component::ParentDir) => drop(here.pop()),
-                Some(Component::CurDir) | None => {}
-                Some(_) => here.push(step),
-            }
-            if let Some(target) = self.with(&here, |dir, path| dir.read_link_contents(path)) {
-                steps(&target).into_iter().rev().for_each(|step| ahead.push_front(step));
-                trail.links.push((here.clone(), target));
-                here.pop();
-            }
-            let on_the_way = |tree: &Beneath| here.starts_with(tree.root()) || tree.root().starts_with(&here);
-            if trail.links.len() > LINK_LIMIT || !self.0.iter().any(on_the_way) {
-                return trail;
-            }
-        }
-        trail.end = self.holder(&here).is_some().then_some(here);
-        trail
+        let (mut links, mut has_left) = (Vec::new(), false);
+        let end = follow_links(path, |here| {
+            // Links outside are not read, so nothing is known of a path that has been there.
+            has_left |= !self.0.iter().any(|tree| here.starts_with(tree.root()) || tree.root().starts_with(here));
+            let target = self.with(here, |dir, path| dir.read_link_contents(path)).filter(|_| !has_left)?;
+            links.push((here.to_owned(), target.clone()));
+            Some(target)
+        });
+        Trail { links, end: end.filter(|end| !has_left && self.holder(end).is_some()) }
     }
 }

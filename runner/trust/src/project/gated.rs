@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use picket_policy::{Level, Policy};
 use serde_json::{Map, Value};
 
 use super::TrustError;
-use crate::files::{self, Beneath, FileError};
+use crate::files::{self, Beneath, FileError, normalize};
 use crate::hidden::HiddenPaths;
 use crate::paths::Paths;
 use crate::tree::{Tree, TreeError};
@@ -73,7 +73,7 @@ impl Project {
         let path = fs::canonicalize(path).map_err(FileError::reading(path))?;
         let site = Site {
             workspace: workspace.clone(),
-            folder: lexical(workspace.relative(&path)?),
+            folder: normalize(workspace.relative(&path)?),
             path,
             paths: paths.clone(),
             hidden: HiddenPaths::new(workspace.root(), policy, paths),
@@ -167,7 +167,7 @@ impl Site {
             return Pointer::NoFile;
         }
         let named = self.paths.expand(entry.strip_prefix("file://").unwrap_or(entry));
-        match lexical(&self.path.join(".pi").join(named)).strip_prefix(self.workspace.root()) {
+        match normalize(&self.path.join(".pi").join(named)).strip_prefix(self.workspace.root()) {
             Ok(path) => Pointer::Inside(path.to_owned()),
             Err(_) => Pointer::Outside,
         }
@@ -180,19 +180,6 @@ pub(super) fn resource_entries(settings: &Map<String, Value>) -> impl Iterator<I
         let entries = settings.get(key).and_then(Value::as_array).into_iter().flatten();
         entries.filter_map(move |entry| Some((key, entry.get("source").unwrap_or(entry).as_str()?)))
     })
-}
-
-/// `path` without `.` and `..`, whatever is on disk.
-pub(super) fn lexical(path: &Path) -> PathBuf {
-    let mut clean = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir => _ = clean.pop(),
-            part => clean.push(part),
-        }
-    }
-    clean
 }
 
 /// The text of a gated file, exactly as the digest covers it.

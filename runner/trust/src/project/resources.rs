@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use picket_policy::{Layer, Level, PolicyFile};
 
-use super::TrustError;
-use super::gated::{Project, lexical};
+use super::{Project, TrustError};
+use crate::files::normalize;
 use crate::tree::Snapshot;
 
 /// A verified snapshot of a project's gated resources, and the level at which they may load.
@@ -61,12 +61,12 @@ impl Resources {
 
     /// Where a path of the workspace lies in the snapshot. `None` for a path outside the workspace.
     pub fn locate(&self, path: &Path) -> Option<PathBuf> {
-        Some(self.root().iter().chain(lexical(path).strip_prefix(&self.workspace).ok()?).collect())
+        Some(self.root().iter().chain(normalize(path).strip_prefix(&self.workspace).ok()?).collect())
     }
 
     /// The path of the workspace that a path in the snapshot was copied from.
     pub fn original(&self, path: &Path) -> Option<PathBuf> {
-        Some(self.workspace.iter().chain(lexical(path).strip_prefix(self.root()).ok()?).collect())
+        Some(self.workspace.iter().chain(normalize(path).strip_prefix(self.root()).ok()?).collect())
     }
 
     /// The project's layer of policy, if it has one.
