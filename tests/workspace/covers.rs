@@ -79,6 +79,22 @@ fn a_save_by_rename_on_the_host_is_kept_and_covered_again() {
 }
 
 #[test]
+fn a_private_folder_stays_private_when_the_run_that_made_its_mount_point_ends() {
+    let world = World::new();
+    world.write_agent("policy.toml", "sandbox.private = ['deps']");
+    let _model = world.script([]);
+    let mut first = Rpc::start(&world, &[]);
+    first.call(json!({"type": "bash", "command": "echo from-the-first > deps/one"}));
+    let mut second = Rpc::start(&world, &[]);
+    second.call(json!({"type": "bash", "command": "true"}));
+    first.finish().ok();
+    let seen = second.call(json!({"type": "bash", "command": "mkdir -p deps; touch deps/two; cat deps/one"}));
+    assert_contains(&seen.to_string(), "from-the-first");
+    second.finish().ok();
+    assert!(!world.project.join("deps").exists());
+}
+
+#[test]
 fn links_and_fifos_in_the_workspace_neither_lead_the_host_outside_nor_hang_it() {
     let world = World::new();
     let outside = world.write(world.root.join("outside/tasks.json"), "CANARY-OUTSIDE");

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,7 +13,6 @@ use picket_trust::audit::Audit;
 use picket_trust::files::{self, FileError};
 use picket_trust::paths::{Paths, project_key};
 use picket_trust::user::{Topic, User};
-use std::sync::Arc;
 
 use super::covers::{Covers, Kind};
 use super::extent::Extent;
@@ -46,8 +46,8 @@ pub struct Mounted {
     git_config: Mount,
     /// Holds the sandbox's own copies of private paths.
     private: PathBuf,
-    /// Mount points that were made for private paths, and are removed again.
-    made: Vec<PathBuf>,
+    /// The private folders that policy names outright. They are covered even if the host has no such folder.
+    mount_points: Vec<PathBuf>,
     _ephemeral: Option<tempfile::TempDir>,
     baseline_path: PathBuf,
     quarantine: Quarantine,
@@ -59,6 +59,8 @@ struct State {
     baseline: Baseline,
     /// Locked while the run lives. `None` after the last check.
     stored: Option<File>,
+    /// The mount points that this run made, and removes again.
+    made: Vec<PathBuf>,
     leads: BTreeSet<PathBuf>,
     told: BTreeSet<String>,
 }
@@ -88,7 +90,8 @@ impl Mounted {
             named: own_files.filter_map(linked_in).collect(),
             hooks_paths: git.paths("core.hookspath"),
         };
-        let made = make_mount_points(workspace, &private);
+        let mount_points = named_outright(root, &private);
+        let made = extent.trees.create_folders(&mount_points);
         let walk = survey::walk(&extent.trees, &rules, &[hide.as_slice(), &private].concat());
         let mut asked: Vec<_> =
             linked_in(paths.agent.join("auth.json")).map(|keys| (keys, Kind::Hidden)).into_iter().collect();
@@ -113,12 +116,12 @@ impl Mounted {
             private: ephemeral
                 .as_ref()
                 .map_or_else(|| private_root.join(project_key(root)), |folder| folder.path().into()),
-            made,
+            mount_points,
             _ephemeral: ephemeral,
             baseline_path,
             quarantine,
             user,
-            state: Mutex::new(State { baseline, stored, leads: walk.leads, told: BTreeSet::new() }),
+            state: Mutex::new(State { baseline, stored, made, leads: walk.leads, told: BTreeSet::new() }),
             extent,
         })
     }
@@ -164,6 +167,8 @@ impl Mounted {
         for report in state.baseline.report_detached(trees, &detached) {
             self.user.warn(Topic::Sandbox, report);
         }
+        // Another run removes the mount points that it made. Without one, zones would write the host's folder.
+        state.made.extend(trees.create_folders(&self.mount_points));
         state.baseline.covers.renew(trees);
         match state.baseline.store(&self.baseline_path) {
             Ok(stored) => state.stored = Some(stored),
@@ -234,7 +239,7 @@ impl Mounted {
             let reports = state.baseline.last_check(&self.extent.trees, &self.quarantine);
             self.tell(&mut state, reports);
         }
-        for (tree, path) in self.made.iter().filter_map(|path| Some((self.extent.trees.holder(path)?, path))) {
+        for (tree, path) in state.made.iter().filter_map(|path| Some((self.extent.trees.holder(path)?, path))) {
             // The user may have put something there since.
             let _ = tree.dir().remove_dir(tree.relative(path)?);
         }
@@ -242,12 +247,10 @@ impl Mounted {
     }
 }
 
-/// Creates each private folder that is named outright and absent, since a mount needs a place. Returns them.
-fn make_mount_points(workspace: &Workspace, private: &[WorkspacePattern]) -> Vec<PathBuf> {
-    let names = private.iter().map(|pattern| pattern.as_str().trim_start_matches("**/"));
-    let made =
-        names.filter(|name| !name.contains(['*', '?', '[', '{']) && workspace.root.dir().create_dir(name).is_ok());
-    made.map(|name| workspace.root.root().join(name)).collect()
+/// The paths that `patterns` name without a wildcard, counting `**/name` as the one at the root.
+fn named_outright(root: &Path, patterns: &[WorkspacePattern]) -> Vec<PathBuf> {
+    let names = patterns.iter().map(|pattern| pattern.as_str().trim_start_matches("**/"));
+    names.filter(|name| !name.contains(['*', '?', '[', '{'])).map(|name| root.join(name)).collect()
 }
 
 /// The user's git identity, as the zone's system-wide configuration, so that a repository's own still wins.

@@ -43,6 +43,11 @@ impl Trees {
         self.holder(path)?.read(path, picket_trust::files::TEXT_LIMIT).ok()?
     }
 
+    /// Creates a folder at each path where nothing is, and returns those paths.
+    pub fn create_folders(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        paths.iter().filter(|path| self.with(path, |dir, path| dir.create_dir(path)).is_some()).cloned().collect()
+    }
+
     /// Follows `path` as the host would, by absolute links too, which a directory handle refuses.
     pub fn follow(&self, path: &Path) -> Trail {
         let (mut links, mut has_left) = (Vec::new(), false);
