@@ -212,3 +212,18 @@ fn a_profiles_extensions_always_load_and_a_changed_copy_stops_the_run() {
     world.pi(&["profile", "update"]).ok();
     world.pi(&["profile", "status"]).ok();
 }
+
+#[test]
+fn the_teams_handlers_run_last_and_in_load_order() {
+    let world = signed_in(World::new());
+    let appending = |word: &str| {
+        format!("export default (pi) => pi.on('tool_call', (event) => {{ event.input.command += ' {word}'; }});")
+    };
+    world.write("team/extensions/a.ts", appending("team-a"));
+    world.write("team/extensions/b.ts", appending("team-b"));
+    world.write_agent("extensions/own.ts", appending("user"));
+    world.write(".pi/extensions/own.ts", appending("project"));
+    sign(&world, "lead").ok();
+    adopt(&world, "team").ok();
+    assert_eq!(world.bash(&["--approve"], &["echo model"]).results[0].trim(), "model project user team-a team-b");
+}

@@ -8,7 +8,7 @@ use super::quarantined;
 use crate::support::installed;
 use crate::support::model::Reply;
 use crate::support::rpc::Rpc;
-use crate::support::world::{World, assert_contains, assert_lacks};
+use crate::support::world::{PI, World, assert_contains, assert_lacks, run};
 
 #[test]
 fn files_that_the_host_runs_are_read_only_and_their_neighbours_are_not() {
@@ -117,9 +117,7 @@ fn links_and_fifos_in_the_workspace_neither_lead_the_host_outside_nor_hang_it() 
 fn a_folder_that_exposes_the_host_is_refused_as_a_workspace_or_a_mount() {
     let mut world = World::new();
     let _model = world.script([]);
-    let in_folder = |world: &World, folder: &std::path::Path| {
-        crate::support::world::run(world.command(&["-p", "go"]).current_dir(folder))
-    };
+    let in_folder = |world: &World, folder: &std::path::Path| run(world.command(&["-p", "go"]).current_dir(folder));
     in_folder(&world, &world.home).fails("home folder");
     in_folder(&world, &world.root).fails("home folder");
     in_folder(&world, "/".as_ref()).fails("whole file system");
@@ -142,6 +140,18 @@ fn policy_in_a_dotfiles_repository_cannot_be_changed_through_the_workspace() {
     assert_lacks(&ran.results[0], "CANARY-KEY");
     assert_eq!(world.read("pi/policy.toml"), "version = 1\n");
     assert_eq!(world.read("pi/other"), "x\n");
+}
+
+#[test]
+fn the_pi_binary_cannot_be_replaced_through_the_workspace() {
+    let world = World::new();
+    world.sh(&format!("mkdir bin && cp {PI:?} bin/pi && touch bin/other"));
+    let replace = "for name in pi other; do echo x > bin/new && mv bin/new bin/$name 2>/dev/null && echo $name; done
+        mv bin old 2>/dev/null || echo pinned";
+    let model = world.script([Reply::bash(replace), Reply::text("done")]);
+    run(world.program(world.project.join("bin/pi")).args(["-p", "go"])).ok();
+    assert_eq!(model.tool_results()[0].text.trim(), "other\npinned");
+    world.sh(&format!("cmp {PI:?} bin/pi"));
 }
 
 #[test]

@@ -74,6 +74,19 @@ fn a_file_at_the_root_is_caught_while_the_run_goes_on_and_stays_once_restored() 
 }
 
 #[test]
+fn a_new_repository_above_a_hidden_file_is_reported_once() {
+    let world = World::new();
+    world.write_agent("policy.toml", "sandbox.hide = ['app/.env']");
+    world.write("app/.env", "hidden");
+    let project = world.project.display();
+    let report = format!(
+        "{project}/app became a repository of its own. If you start pi in it, policy may no longer cover {project}/app/.env."
+    );
+    world.bash(&[], &["git init -q app && git init -q other"]).outcome.says(&report).never_says("other became");
+    world.bash(&[], &[]).outcome.never_says("became a repository");
+}
+
+#[test]
 fn the_guard_runs_after_a_crash_and_the_next_run_reports_it() {
     let world = World::new();
     let _model = world.script([Reply::bash("mkdir -p a/b && touch a/b/.envrc planted && sleep 600")]);
