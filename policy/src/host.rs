@@ -11,7 +11,7 @@ use crate::Invalid;
 use crate::value::written_as_text;
 
 /// The name by which a zone means the host's loopback.
-pub const HOST_LOOPBACK: &str = "host.docker.internal";
+const HOST_LOOPBACK: &str = "host.docker.internal";
 
 const WEB_PORTS: [u16; 2] = [80, 443];
 

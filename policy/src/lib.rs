@@ -25,7 +25,7 @@ pub use address::AddressClass;
 pub use document::json_schema;
 pub use file::{PolicyError, PolicyFile};
 pub use grant::{EditError, Grant};
-pub use host::{Endpoint, HOST_LOOPBACK, Host, HostPattern};
+pub use host::{Endpoint, Host, HostPattern};
 pub use listing::Entry;
 pub use merge::{Place, Requests};
 pub use pattern::{NamePattern, PathPattern, RequestPath, WorkspacePattern};

@@ -4,15 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use picket_policy::Access;
 use picket_trust::files::FileError;
 use serde::Serialize;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Access {
-    Read,
-    Write,
-}
 
 /// Which file a path led to when the host looked at it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -3,7 +3,6 @@
 //! Callers record the outcome in the audit log, which also counts the denials for `--fail-on-denial`.
 
 use std::collections::{HashSet, VecDeque};
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,6 +12,7 @@ use picket_policy::{Decision, EditError, Grant, Layer, PolicyError, PolicyFile, 
 
 use crate::files::{self, FileError};
 use crate::paths::Paths;
+use crate::stored;
 use crate::user::{Question, Topic, User};
 
 /// Within this time the user is told of one denial once, and of at most [`NOTICES`] denials.
@@ -213,10 +213,7 @@ pub fn user_policy_path(paths: &Paths) -> PathBuf {
 /// Adds grants to the user's policy, for one project or for all. A file that is or would be invalid stays as it is.
 pub fn save_grants(paths: &Paths, grants: &[Grant], project: Option<&Path>) -> Result<(), SaveError> {
     let path = user_policy_path(paths);
-    files::create_private_dir(&paths.state())?;
-    let lock_path = paths.state().join("policy.lock");
-    let lock = File::create(&lock_path).map_err(FileError::writing(&lock_path))?;
-    lock.lock().map_err(FileError::writing(&lock_path))?;
+    let _lock = stored::lock(&paths.state().join("policy"))?;
 
     let mut text = files::read_text(&path)?.unwrap_or_default();
     PolicyFile::parse(Layer::User, &path, &text)?;

@@ -10,7 +10,7 @@ use picket_agent::packages::{Owner, Package, Remote};
 use picket_image::ZoneHandle;
 use picket_image::process::{self, Command};
 use picket_policy::{Endpoint, HostPattern, Level, Policy, Zone};
-use picket_sandbox::egress::{Egress, Requester};
+use picket_sandbox::egress::Egress;
 use picket_sandbox::{Access, Home, Mount, Sandbox, ZoneSpec, npm_registries};
 use picket_trust::files::{self, Beneath};
 use picket_trust::user::{Notice, Severity, Topic};
@@ -175,13 +175,13 @@ impl<'a> Fetcher<'a> {
     /// Runs a script in a zone of its own, and returns the end of its output.
     async fn step(&self, folder: &Path, sources: &[Url], script: &str, arguments: &[&str]) -> anyhow::Result<String> {
         let hosts = sources.iter().map(|url| Ok(HostPattern::from(&Endpoint::from_url(url)?)));
-        let (zone, requester) = match self.package.owner {
-            Owner::Project { .. } => (Zone::Project, Requester::Project),
-            Owner::User | Owner::ThisRun | Owner::Team => (Zone::User, Requester::User),
+        let zone = match self.package.owner {
+            Owner::Project { .. } => Zone::Project,
+            Owner::User | Owner::ThisRun | Owner::Team => Zone::User,
         };
         let mut spec = ZoneSpec::new(zone, Home::Ephemeral);
         spec.launch.mounts.push(Mount::following(folder, Access::Write)?.at(FOLDER));
-        spec.hooks.push(self.egress.for_install(hosts.collect::<anyhow::Result<_>>()?, requester));
+        spec.hooks.push(self.egress.for_install(zone, hosts.collect::<anyhow::Result<_>>()?));
         let zone = self.sandbox.start(spec);
 
         // A source on `localhost` is the host's, so it too is reached through the proxy.

@@ -36,15 +36,7 @@ use exchange::Exchanges;
 use gate::{Gate, Reach};
 pub use relay::CONNECTIONS;
 pub use scrub::Scrubber;
-
-/// Whose package is being installed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Requester {
-    /// The user named the source, so it needs no rule, unless `network` is locked.
-    User,
-    /// The source needs a rule, like any other host.
-    Project,
-}
+pub(crate) use tls::pem;
 
 /// One run's way out, for all of its zones.
 #[derive(Clone)]
@@ -85,13 +77,12 @@ impl Egress {
         Arc::new(relay::Relay::new(gate))
     }
 
-    /// The hook for a container that installs a package, and reaches nothing but its `sources`.
-    pub fn for_install(&self, sources: Vec<HostPattern>, requester: Requester) -> Arc<dyn ZoneHook> {
+    /// The hook for a container that installs a package for `zone`, and reaches nothing but its `sources`.
+    ///
+    /// A source of the user zone's was named by the user, so it needs no rule unless `network` is locked.
+    pub fn for_install(&self, zone: Zone, sources: Vec<HostPattern>) -> Arc<dyn ZoneHook> {
         let policy = self.shared.policy.as_ref().clone();
-        let (zone, policy) = match requester {
-            Requester::User => (Zone::User, policy.with_named_hosts(&sources)),
-            Requester::Project => (Zone::Project, policy),
-        };
+        let policy = if zone == Zone::User { policy.with_named_hosts(&sources) } else { policy };
         let reach = Reach::Sources { sources, policy: Arc::new(policy) };
         Arc::new(relay::Relay::new(Arc::new(Gate::new(self.shared.clone(), zone, reach))))
     }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use picket_image::embedded::Bundle;
 use picket_trust::files::{self, FileError};
 use picket_trust::paths::Paths;
 use url::Url;
 
+use crate::egress;
 use crate::engine::variable;
 
 /// The keys of an npmrc that say where packages come from. The rest describe the host.
@@ -80,11 +80,7 @@ fn expand(value: &str) -> String {
 
 /// The certificate authorities that the host and its npm trust, in PEM.
 fn authorities(npm_settings: &[(String, String)]) -> Result<String, FileError> {
-    let mut pem = String::new();
-    for certificate in rustls_native_certs::load_native_certs().certs {
-        let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-        pem += &format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
-    }
+    let mut pem: String = rustls_native_certs::load_native_certs().certs.iter().map(egress::pem).collect();
     let cafile = npm_settings.iter().rfind(|(key, _)| key == "cafile").map(|(_, file)| file.clone());
     for file in cafile.into_iter().chain(variable("NODE_EXTRA_CA_CERTS")) {
         pem += &files::read_text(Path::new(&file))?.unwrap_or_default();

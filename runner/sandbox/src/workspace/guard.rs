@@ -139,12 +139,7 @@ fn abandoned(paths: &Paths) -> impl Iterator<Item = (PathBuf, File)> {
     })
 }
 
-/// Whether a run ended without its last check. Its containers must be gone before [`recover`] is called.
-pub fn has_unfinished_runs(paths: &Paths) -> bool {
-    abandoned(paths).next().is_some()
-}
-
-/// Does the last check of each run that crashed. The reports are kept for the next run to show.
+/// Does the last check of each run that crashed, whose containers must be gone. The next run shows the reports.
 pub fn recover(paths: &Paths) -> Result<(), WorkspaceError> {
     let quarantine = Quarantine::new(paths, Audit::new(paths));
     for (path, file) in abandoned(paths) {

@@ -19,7 +19,7 @@ use picket_trust::audit::AuditError;
 use picket_trust::files::FileError;
 use picket_trust::stored::StoredError;
 
-pub use guard::{has_unfinished_runs, recover};
+pub use guard::recover;
 pub use host_run::host_run_paths;
 pub use locate::Workspace;
 pub use mounted::{Mounted, Setup};

@@ -70,7 +70,7 @@ impl Mounted {
     pub fn prepare(setup: Setup) -> Result<Self, WorkspaceError> {
         let Setup { workspace, policy, paths, user, .. } = setup;
         let root = workspace.root.root();
-        let writable = policy.workspace.value == picket_policy::Access::Write;
+        let writable = policy.workspace.value == Access::Write;
         let extent = Extent::of(workspace, writable, policy.mounts.iter().map(|mount| &mount.value), paths)?;
         let quarantine = Quarantine::new(paths, setup.audit.clone());
         quarantine.untold_reports()?.into_iter().for_each(|report| user.warn(Topic::Quarantine, report));

@@ -18,7 +18,7 @@ use crate::tree::{Change, Node, Tree, printable};
 pub const MANIFEST: &str = "manifest.json";
 pub const SIGNATURE: &str = "manifest.json.sig";
 /// The `-n` of `ssh-keygen -Y`. It keeps a signature made for anything else from passing for a profile's.
-pub const NAMESPACE: &str = "picket-profile";
+const NAMESPACE: &str = "picket-profile";
 
 const DESCRIPTION: &str = "profile.toml";
 const POLICY: &str = "policy.toml";

@@ -19,7 +19,7 @@ use crate::stored;
 use crate::tree::{Change, Snapshot, Snapshots, Tree};
 pub use error::{ProfileError, Refusal};
 pub use keys::{Signer, SigningKey};
-pub use manifest::{MANIFEST, Manifest, NAMESPACE, SIGNATURE};
+pub use manifest::{MANIFEST, Manifest, SIGNATURE};
 pub use source::Source;
 
 /// What a member adopted.
