@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use crate::document::{self, At, Tables};
 use crate::rule::WrittenRule;
+use crate::value::joined;
 use crate::{
     Addresses, AllowList, ExtraMount, HostPattern, Ignored, Layer, NamePattern, NetworkRule, Policy, PolicyFile,
     Secret, Source, Sourced, Table, Variable,
@@ -131,7 +132,7 @@ impl Policy {
             merge.grants("approved", &mut policy.tools.approved, merge.all(&tools.approved));
         });
         self.merging(file, scope, Table::Extensions, |merge, policy| {
-            merge.allow_list(&mut policy.extensions, &extensions.allow, home);
+            merge.extensions(policy, extensions, home);
         });
     }
 
@@ -211,6 +212,18 @@ impl Merge<'_> {
         granted.zones.retain(|zone| written.value.zones.contains(zone));
         if granted != written.value {
             self.ignore(name.as_str(), written);
+        }
+    }
+
+    /// The user's extensions load before the project's layer does, and may be the gates that hold the project.
+    fn extensions(&mut self, policy: &mut Policy, table: &document::Extensions, home: &Path) {
+        let document::Extensions { allow } = table;
+        match self.one(allow).filter(|_| self.file.layer == Layer::Project) {
+            Some(list) => {
+                self.bound = Some("a project has no say over your own extensions".to_owned());
+                self.ignore("allow", list.map(|patterns| format!("[{}]", joined(patterns))));
+            }
+            None => self.allow_list(&mut policy.extensions, allow, home),
         }
     }
 

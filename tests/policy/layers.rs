@@ -277,3 +277,15 @@ fn the_probe_sees_a_free_layer_widen_each_table() {
         assert!(!widened(&before, &after, table).is_empty(), "{table}");
     }
 }
+
+#[test]
+fn a_projects_list_of_extensions_is_ignored_with_a_warning() {
+    let policy = merged(&[(Layer::Project, "extensions.allow = ['npm:only']")]);
+    assert_eq!(policy.extension("npm:gate").decision, Decision::Allow);
+    assert_eq!(
+        policy.ignored.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        [
+            "extensions.allow = [npm:only] (project policy, project.toml:1) is ignored: a project has no say over your own extensions"
+        ]
+    );
+}
