@@ -20,7 +20,7 @@ pub struct Policy {
     pub extensions: AllowList,
     /// The locked tables, each with the highest layer's lock.
     pub locks: BTreeMap<Table, Source>,
-    /// Each system file's demand for a team profile. All of them must be met.
+    /// Each system file's demand for a team profile. The first is the one that counts.
     pub required_profiles: Vec<Sourced<RequiredProfile>>,
     /// What a layer wrote that has no effect, because it would have widened a grant.
     pub ignored: Vec<Ignored>,
