@@ -3,7 +3,7 @@
 //! This crate knows no Docker and no terminal. It reaches a zone through its link alone.
 
 mod agent;
-pub mod compaction;
+mod compaction;
 pub mod events;
 pub mod extensions;
 pub mod host_files;

@@ -67,10 +67,6 @@ impl Agent {
         self.0.activity.borrow().summary.is_some()
     }
 
-    pub fn is_retrying(&self) -> bool {
-        self.0.activity.borrow().retry.is_some()
-    }
-
     pub fn is_bash_running(&self) -> bool {
         self.0.activity.borrow().shells > 0
     }
@@ -80,7 +76,7 @@ impl Agent {
     }
 
     /// What cancels the run under way: an extension's `ctx.signal`.
-    pub fn run_token(&self) -> Option<CancellationToken> {
+    pub(crate) fn run_token(&self) -> Option<CancellationToken> {
         self.0.activity.borrow().run.clone()
     }
 

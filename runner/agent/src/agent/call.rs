@@ -194,7 +194,7 @@ impl Call {
 impl Agent {
     /// Runs a built-in tool for an extension that wraps it. The wrapper's own call has been through the gates; this
     /// one is still subject to policy, and is logged.
-    pub async fn call_builtin(&self, name: &str, cwd: &Path, call: ToolCall) -> Result<ToolResult, String> {
+    pub(crate) async fn call_builtin(&self, name: &str, cwd: &Path, call: ToolCall) -> Result<ToolResult, String> {
         let tool =
             self.parts().toolbox.in_folder(cwd).tool(name).ok_or_else(|| format!("{name} is not a built-in tool"))?;
         self.permit(Zone::Tools, name, &call.id, &call.arguments, &call.cancel).await?;
@@ -202,7 +202,7 @@ impl Agent {
     }
 
     /// Runs a command for an extension that uses Pi's shell operations. To policy and the log it is a `bash` call.
-    pub async fn call_shell(
+    pub(crate) async fn call_shell(
         &self,
         command: &str,
         cwd: &Path,

@@ -69,7 +69,7 @@ type Output = Arc<dyn Fn(ChildOutput) + Send + Sync>;
 
 impl Agent {
     /// Runs a child session for `caller`, until it ends or `cancel` fires. Gives the command's exit code.
-    pub async fn run_child(
+    pub(crate) async fn run_child(
         &self,
         caller: Zone,
         request: ChildRequest,

@@ -9,7 +9,7 @@ use picket_trust::audit;
 use picket_trust::user::Topic;
 use serde::Serialize;
 
-use super::registry::{Caller, Registered};
+use super::registry::Registered;
 use super::{Agent, Result};
 use crate::extensions::{DiscoveredFile, ResourceKind};
 use crate::resources::{PromptModel, PromptOptions, Resources, Sections, SourceInfo, diff_sections};
@@ -43,23 +43,16 @@ pub enum CommandSource {
 }
 
 impl Agent {
-    pub fn all_tools(&self) -> Vec<Arc<dyn Tool>> {
+    pub(crate) fn all_tools(&self) -> Vec<Arc<dyn Tool>> {
         self.0.tools.lock().all().map(|found| Arc::clone(&found.tool)).collect()
     }
 
-    pub fn active_tools(&self) -> Vec<String> {
+    pub(crate) fn active_tools(&self) -> Vec<String> {
         self.0.tools.lock().active_names()
     }
 
-    /// The tools that another tool may call.
-    pub fn callable_tools(&self) -> Vec<Arc<dyn Tool>> {
-        let tools = self.0.tools.lock();
-        let callable = tools.all().filter(|found| tools.find(&found.tool.spec().name, Caller::Tool).is_some());
-        callable.map(|found| Arc::clone(&found.tool)).collect()
-    }
-
     /// Names of tools that do not exist are ignored.
-    pub fn set_active_tools(&self, names: &[String]) {
+    pub(crate) fn set_active_tools(&self, names: &[String]) {
         let mut tools = self.0.tools.lock();
         if tools.active_names().iter().any(|name| !names.contains(name)) {
             tools.stop_waiting();
@@ -68,7 +61,7 @@ impl Agent {
     }
 
     /// Takes note that extensions have added or lost tools.
-    pub fn refresh_tools(&self) {
+    pub(crate) fn refresh_tools(&self) {
         let existing = self.existing_tools();
         self.0.tools.lock().replace(existing, &self.0.options.tools);
     }
@@ -92,13 +85,13 @@ impl Agent {
         commands.chain(templates).chain(skills).collect()
     }
 
-    pub fn system_prompt(&self) -> String {
+    pub(crate) fn system_prompt(&self) -> String {
         // Options with a bad section name are refused before they are kept.
         self.prompt_options().build_text().unwrap_or_default()
     }
 
     /// What the system prompt is built from, before any `before_agent_start` handler.
-    pub fn system_prompt_options(&self) -> PromptOptions {
+    pub(crate) fn system_prompt_options(&self) -> PromptOptions {
         let mut options = self.resources().prompt_options(&self.parts().cwd);
         options.selected_tools = self.active_tools();
         options.model = self.model().map(|model| PromptModel {
@@ -208,10 +201,7 @@ impl Agent {
     fn existing_tools(&self) -> Vec<Registered> {
         let parts = self.parts();
         let built_in = parts.toolbox.tools().into_iter().map(|tool| Registered::new(tool, Zone::Tools));
-        let added = parts.extensions.tools().into_iter().filter_map(|tool| {
-            let (origin, _) = parts.extensions.tool_origin(&tool.spec().name)?;
-            Some(Registered::new(tool, origin.zone))
-        });
+        let added = parts.extensions.tools().into_iter().map(|(zone, tool)| Registered::new(tool, zone));
         built_in.chain(added).collect()
     }
 

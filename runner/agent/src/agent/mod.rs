@@ -34,14 +34,13 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use call::ToolOutcome;
 pub use error::AgentError;
 pub use listeners::Subscription;
 pub use loadout::{CommandInfo, CommandSource};
 pub use model::{Cycled, Direction};
-pub use nested::NestedCall;
+pub(crate) use nested::NestedCall;
 pub use parts::{Host, HostError, Options, Parts, ToolChoice};
-pub use prompt::{DeliverAs, Delivery, Disposition, InputSource, Prompt, SendOptions};
+pub use prompt::{Delivery, Disposition, InputSource, Prompt};
 pub use replace::{ForkPosition, Switched};
 pub use shell::ShellLine;
 pub use stats::{ContextUsage, ForkMessage, SessionStats, Tokens};
@@ -131,7 +130,7 @@ impl Agent {
     }
 
     /// An extension's `ctx.shutdown()`. The mode ends once the agent is idle.
-    pub fn request_shutdown(&self) {
+    pub(crate) fn request_shutdown(&self) {
         self.0.shutdown_requested.cancel();
     }
 

@@ -56,7 +56,7 @@ impl Agent {
         self.model().map_or_else(|| ThinkingLevel::ALL.into(), |model| model.thinking_levels())
     }
 
-    pub fn scoped_models(&self) -> Vec<Choice> {
+    pub(crate) fn scoped_models(&self) -> Vec<Choice> {
         self.0.selection.lock().scope.clone()
     }
 

@@ -144,7 +144,7 @@ impl Log {
 }
 
 impl Agent {
-    pub async fn call_tool(&self, nested: NestedCall) -> ToolOutcome {
+    pub(crate) async fn call_tool(&self, nested: NestedCall) -> ToolOutcome {
         let NestedCall { parent_id, name, arguments, cancel, on_update } = nested;
         let Some(parent) = self.0.nesting.running.lock().get(&parent_id).cloned() else {
             return ToolOutcome::not_run(failure("A tool can call another only while it is running itself"));

@@ -136,7 +136,7 @@ impl Agent {
     }
 
     /// An extension's `sendMessage`.
-    pub fn send_message(&self, message: CustomMessage, options: SendOptions) -> Result<()> {
+    pub(crate) fn send_message(&self, message: CustomMessage, options: SendOptions) -> Result<()> {
         let message = Message::Custom(CustomMessage { timestamp: now_ms(), ..message });
         self.0.queues.lock().require_room()?;
         let delivery =

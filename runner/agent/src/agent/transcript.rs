@@ -28,7 +28,7 @@ impl Agent {
     }
 
     /// Appends an entry and announces it. `proposed_id` is one under which a zone already shows it.
-    pub fn append_entry(&self, proposed_id: Option<&str>, kind: EntryKind) -> Result<()> {
+    pub(crate) fn append_entry(&self, proposed_id: Option<&str>, kind: EntryKind) -> Result<()> {
         let entry = self.session().append_as(proposed_id, kind)?;
         self.emit(Event::EntryAppended { entry });
         Ok(())

@@ -18,7 +18,7 @@ use serde_json::Value;
 pub use branch::LeftBranch;
 use cut::Cut;
 use files::FileOperations;
-pub use tokens::{ContextSize, context_tokens, estimate_all};
+pub use tokens::{context_tokens, estimate_all};
 
 use crate::session::{EntryKind, Projected, Session};
 use crate::settings::CompactionLimits;

@@ -75,7 +75,7 @@ impl Extensions {
     }
 
     /// Runs a command to its end. What it throws is reported.
-    pub async fn run_command(&self, command: &Command, arguments: &str) {
+    pub(crate) async fn run_command(&self, command: &Command, arguments: &str) {
         let name = command.registered_as.clone();
         let job = Job::Command { extension: command.extension, name, arguments: arguments.to_owned() };
         match command.zone.run::<Value>(Run::new(job)).await {

@@ -26,7 +26,7 @@ use crate::tools::{BashResult, ToolResult};
 
 impl Extensions {
     /// Sends an event that handlers only watch. `fields` are those of Pi's event, with or without `type`.
-    pub async fn emit(&self, hook: Hook, fields: &(impl Serialize + Sync)) {
+    pub(crate) async fn emit(&self, hook: Hook, fields: &(impl Serialize + Sync)) {
         if let Some(mut chain) = Chain::start(self, hook, || fields) {
             chain.watch().await;
         }
@@ -50,7 +50,7 @@ impl Extensions {
     }
 
     /// `reason` is `startup` or `reload`.
-    pub async fn discover_resources(&self, cwd: &Path, reason: &str) -> Vec<DiscoveredFile> {
+    pub(crate) async fn discover_resources(&self, cwd: &Path, reason: &str) -> Vec<DiscoveredFile> {
         #[derive(Deserialize)]
         struct File {
             kind: ResourceKind,
@@ -71,7 +71,7 @@ impl Extensions {
     }
 
     /// The input as handlers left it, or `None` when one has dealt with it.
-    pub async fn input(
+    pub(crate) async fn input(
         &self,
         input: Input,
         source: impl Serialize + Send + Sync,
@@ -88,7 +88,7 @@ impl Extensions {
         }
     }
 
-    pub async fn before_agent_start(&self, trigger: Trigger<'_>, mut options: PromptOptions) -> RunSetup {
+    pub(crate) async fn before_agent_start(&self, trigger: Trigger<'_>, mut options: PromptOptions) -> RunSetup {
         let mut messages = Vec::new();
         let Some(mut chain) = Chain::start(self, Hook::BeforeAgentStart, || trigger) else {
             return RunSetup { messages, options };
@@ -109,7 +109,7 @@ impl Extensions {
     }
 
     /// `context`, whose handlers see no system messages, and then `context_with_system`.
-    pub async fn context(&self, mut messages: Vec<Arc<Message>>) -> Vec<Arc<Message>> {
+    pub(crate) async fn context(&self, mut messages: Vec<Arc<Message>>) -> Vec<Arc<Message>> {
         let visible = || json!({ "messages": messages.iter().filter(|m| !is_system(m)).collect::<Vec<_>>() });
         if let Some(mut chain) = Chain::start(self, Hook::Context, visible) {
             chain.watch().await;
@@ -124,7 +124,7 @@ impl Extensions {
         messages
     }
 
-    pub async fn provider_headers(&self, headers: &mut Headers) {
+    pub(crate) async fn provider_headers(&self, headers: &mut Headers) {
         let Some(mut chain) = Chain::start(self, Hook::BeforeProviderHeaders, || json!({ "headers": headers })) else {
             return;
         };
@@ -134,7 +134,7 @@ impl Extensions {
         }
     }
 
-    pub async fn provider_payload(&self, payload: Value) -> Value {
+    pub(crate) async fn provider_payload(&self, payload: Value) -> Value {
         let Some(mut chain) = Chain::start(self, Hook::BeforeProviderRequest, || json!({ "payload": payload })) else {
             return payload;
         };
@@ -143,7 +143,7 @@ impl Extensions {
     }
 
     /// The message that handlers put in this one's place, if any. It has the same role.
-    pub async fn message_end(&self, message: &Message) -> Option<Message> {
+    pub(crate) async fn message_end(&self, message: &Message) -> Option<Message> {
         let mut chain = Chain::start(self, Hook::MessageEnd, || json!({ "message": message }))?;
         chain.watch().await;
         let changed: Message = chain.changed_field("message")?;
@@ -155,7 +155,7 @@ impl Extensions {
     }
 
     /// Lets the gates see a call, least trusted zone first. They may change `input`.
-    pub async fn tool_call(
+    pub(crate) async fn tool_call(
         &self,
         call: CallName<'_>,
         input: &mut Value,
@@ -177,7 +177,7 @@ impl Extensions {
     }
 
     /// Lets handlers change a result, `is_error` included.
-    pub async fn tool_result(&self, call: CallName<'_>, input: &Value, result: &mut ToolResult) {
+    pub(crate) async fn tool_result(&self, call: CallName<'_>, input: &Value, result: &mut ToolResult) {
         let Some(mut chain) = Chain::start(self, Hook::ToolResult, || call) else { return };
         chain.set("input", input);
         chain.extend(&*result);
@@ -189,7 +189,7 @@ impl Extensions {
     }
 
     /// An error means that the line must not run.
-    pub async fn user_bash(
+    pub(crate) async fn user_bash(
         &self,
         command: &str,
         exclude_from_context: bool,
@@ -214,7 +214,7 @@ impl Extensions {
     }
 
     /// Runs a `!` line with a handler's operations, in that handler's zone. Gives the exit code.
-    pub async fn run_operations(
+    pub(crate) async fn run_operations(
         &self,
         operations: Operations,
         command: &str,
@@ -228,7 +228,7 @@ impl Extensions {
     }
 
     /// One of the four `session_before_*` events. `T` is the shape of Pi's result for it, less `cancel`.
-    pub async fn session_before<T: DeserializeOwned>(
+    pub(crate) async fn session_before<T: DeserializeOwned>(
         &self,
         hook: Hook,
         fields: &(impl Serialize + Sync),
@@ -247,7 +247,12 @@ impl Extensions {
     }
 
     /// `turn_end` or `agent_before_settle`. A zone works out the event's `context` from its mirror and `queued`.
-    pub async fn boundary(&self, hook: Hook, fields: &(impl Serialize + Sync), queued: &[Arc<Message>]) -> Boundary {
+    pub(crate) async fn boundary(
+        &self,
+        hook: Hook,
+        fields: &(impl Serialize + Sync),
+        queued: &[Arc<Message>],
+    ) -> Boundary {
         let Some(mut chain) = Chain::start(self, hook, || fields) else { return Boundary::default() };
         chain.extend(&json!({ "entries": [], "continue": false, "pendingMessages": queued }));
         chain.watch().await;

@@ -35,9 +35,10 @@ use serde_json::Value;
 
 pub use commands::{Command, Flag, FlagError, FlagKind};
 pub use deadline::Pause;
-pub use events::{
+pub use events::TrustAnswer;
+pub(crate) use events::{
     Before, Blocked, Boundary, CallName, DiscoveredFile, Draft, Hook, Input, Operations, ResourceKind, RunSetup,
-    Trigger, TrustAnswer, UserBash,
+    Trigger, UserBash,
 };
 pub(crate) use inbox::start;
 pub use job::JobError;
@@ -47,7 +48,7 @@ pub use zone::LoadError;
 
 use crate::agent::{Agent, Subscription, WeakAgent};
 use crate::inference::Inference;
-pub use crate::resources::ExtensionFile;
+use crate::resources::ExtensionFile;
 use crate::tools::MutationQueue;
 use zone::Attached;
 
@@ -122,20 +123,12 @@ impl Extensions {
         zone.load_first().await
     }
 
-    /// Removes a zone's extensions, tools and gates. Call it before stopping a zone on purpose.
-    pub fn detach(&self, zone: Zone, reason: &str) {
-        let removed = self.0.zones.lock().remove(&zone);
-        if let Some(removed) = removed {
-            removed.remove(reason);
-            removed.tools_changed();
-        }
-    }
-
-    /// Detaches a zone and stops its container: its project is no longer trusted.
+    /// Removes a zone's extensions, tools and gates, and stops its container.
     pub fn revoke(&self, zone: Zone, reason: &str) {
-        let revoked = self.0.zones.lock().get(&zone).cloned();
-        self.detach(zone, reason);
+        let revoked = self.0.zones.lock().remove(&zone);
         if let Some(revoked) = revoked {
+            revoked.remove(reason);
+            revoked.tools_changed();
             revoked.stop(reason);
         }
     }
@@ -146,7 +139,7 @@ impl Extensions {
     }
 
     /// Gives extensions their agent. Until then, only their registrations and dialogs work.
-    pub fn bind(&self, agent: &Agent) {
+    pub(crate) fn bind(&self, agent: &Agent) {
         let weak = self.downgrade();
         let events = agent.subscribe(move |event| {
             if let Some(extensions) = weak.upgrade() {
@@ -157,12 +150,12 @@ impl Extensions {
     }
 
     /// Runs every factory afresh, for a new session. The earlier `pi` objects and contexts become stale.
-    pub async fn restart(&self) {
+    pub(crate) async fn restart(&self) {
         join_all(self.zones().iter().map(Attached::restart)).await;
     }
 
     /// Whether any zone subscribes to the event.
-    pub fn handles(&self, hook: Hook) -> bool {
+    pub(crate) fn handles(&self, hook: Hook) -> bool {
         self.0.zones.lock().values().any(|zone| zone.handles(hook))
     }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use indexmap::IndexMap;
 use picket_image::messages::extension::Job;
-use picket_policy::Level;
+use picket_policy::{Level, Zone};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -85,9 +85,9 @@ impl Tool for ZoneTool {
 }
 
 impl Extensions {
-    /// Every extension tool, one for each name.
-    pub fn tools(&self) -> Vec<Arc<dyn Tool>> {
-        self.tools_by_name().into_values().map(|tool| tool as Arc<dyn Tool>).collect()
+    /// Every extension tool, one for each name, with the zone that it runs in.
+    pub(crate) fn tools(&self) -> Vec<(Zone, Arc<dyn Tool>)> {
+        self.tools_by_name().into_values().map(|tool| (tool.origin.zone, tool as Arc<dyn Tool>)).collect()
     }
 
     pub fn tool_origin(&self, name: &str) -> Option<(Origin, SourceInfo)> {

@@ -47,7 +47,7 @@ impl AuthFile {
             if file.key(provider) == Some(key) {
                 file.entries.shift_remove(provider);
                 let text = format!("{:#}\n", serde_json::Value::Object(file.entries));
-                files::write_atomic(&file.path.canonicalize().unwrap_or(file.path), text.as_bytes())?;
+                files::write_atomic(&file.path, text.as_bytes())?;
             }
             Ok(())
         });

@@ -98,12 +98,8 @@ impl Inference {
     }
 
     /// Sets the one function that hears of changes.
-    pub fn watch(&self, watcher: impl Fn(Change) + Send + Sync + 'static) {
+    pub(crate) fn watch(&self, watcher: impl Fn(Change) + Send + Sync + 'static) {
         *self.0.watcher.lock() = Some(Arc::new(watcher));
-    }
-
-    pub fn all(&self) -> Vec<Arc<Model>> {
-        self.state().providers.iter().flat_map(|provider| provider.models()).cloned().collect()
     }
 
     /// The models that have a key and that policy allows.

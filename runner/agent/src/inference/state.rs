@@ -6,7 +6,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use picket_models::Model;
 use picket_models::registry::{self, ModelsFile, Provider};
-use picket_policy::Zone;
 use picket_trust::files;
 use picket_trust::keyring::{Credential, Keyring, Listed};
 
@@ -82,8 +81,7 @@ impl State {
 
     /// When several zones register one provider, the most trusted has it.
     pub fn registration(&self, provider: &str) -> Option<&Arc<Registration>> {
-        let trust = |zone| [Zone::Project, Zone::User, Zone::Team].iter().position(|it| *it == zone);
-        self.registrations.iter().filter(|it| it.id == provider).max_by_key(|it| trust(it.peer.zone))
+        self.registrations.iter().filter(|it| it.id == provider).max_by_key(|it| it.peer.zone)
     }
 
     /// The registration whose zone streams `model`, if the host does not.

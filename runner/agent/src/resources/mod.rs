@@ -80,12 +80,6 @@ pub enum SourceOrigin {
     Package,
 }
 
-impl SourceInfo {
-    pub fn built_in(name: &str) -> Self {
-        Self { path: format!("builtin:{name}").into(), source: "builtin".to_owned(), ..Self::default() }
-    }
-}
-
 /// An `AGENTS.md` or `CLAUDE.md`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ContextFile {

@@ -8,7 +8,6 @@ use std::time::SystemTime;
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
 use picket_models::Message;
 use picket_trust::files::decode;
-use serde::Serialize;
 
 use super::SessionStore;
 use super::entry::{Header, from_line};
@@ -20,14 +19,11 @@ const HEADER_LIMIT: u64 = 64 << 10;
 /// How much of a session's first message a picker gets.
 const PREVIEW_CHARS: usize = 500;
 
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug)]
 pub struct SessionInfo {
     pub path: PathBuf,
-    pub id: String,
     pub cwd: PathBuf,
     pub name: Option<String>,
-    pub parent_session_path: Option<String>,
     pub modified: jiff::Timestamp,
     pub message_count: usize,
     pub first_message: String,
@@ -55,10 +51,8 @@ impl SessionStore {
         Some(SessionInfo {
             modified: self.modified(&path)?.try_into().ok()?,
             path,
-            id: parsed.header.id,
             cwd: parsed.header.cwd.into(),
             name: names.name,
-            parent_session_path: parsed.header.parent_session,
             message_count,
             first_message: first_message.unwrap_or_default(),
         })

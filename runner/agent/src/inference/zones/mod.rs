@@ -88,7 +88,7 @@ impl Registration {
 
 impl Inference {
     /// The zone's factories are about to run.
-    pub fn attached(&self, zone: Zone, link: &Link) {
+    pub(crate) fn attached(&self, zone: Zone, link: &Link) {
         let peer = Peer { zone, link: link.clone() };
         self.0.zones.peers.lock().insert(peer.zone, peer.clone());
         if !self.forget(peer.zone) {
@@ -99,7 +99,7 @@ impl Inference {
 
     /// The zone was removed. One that has only died keeps its providers until it is back, so that requests which it
     /// had sent to a gateway fail, and do not go around it.
-    pub fn detached(&self, zone: Zone) {
+    pub(crate) fn detached(&self, zone: Zone) {
         self.0.zones.peers.lock().remove(&zone);
         self.forget(zone);
     }
@@ -107,7 +107,7 @@ impl Inference {
     /// Takes a zone's call. Registrations and reports take effect at once, in the order sent.
     ///
     /// What `pause` gives is kept for as long as the zone waits for a model.
-    pub fn receive<P: Send + 'static>(
+    pub(crate) fn receive<P: Send + 'static>(
         &self,
         zone: Zone,
         call: ModelsCall,
