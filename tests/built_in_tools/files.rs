@@ -54,7 +54,7 @@ fn read_shows_any_part_of_any_file_and_says_where_to_go_on() {
 }
 
 #[test]
-fn edit_and_write_keep_line_ends_byte_order_marks_modes_and_links() {
+fn edit_and_write_keep_line_ends_modes_and_links_and_edit_takes_only_utf8() {
     let world = World::new();
     world.write("script", "\u{feff}one\r\ntwo\r\nthree\r\n");
     world.write("rewritten", "\u{feff}old\r\n");
@@ -82,16 +82,17 @@ fn edit_and_write_keep_line_ends_byte_order_marks_modes_and_links() {
             ("write", json!({ "path": "/usr/bin/planted", "content": "x" })),
         ],
     );
-    for answer in [script, wide, flat, rewritten, created] {
+    for answer in [script, flat, rewritten, created] {
         answer.ok();
     }
     assert_eq!(world.read("script"), "\u{feff}1\r\n2\r\n2b\r\nthree\r\n");
-    assert_eq!(world.read("rewritten"), "\u{feff}new\r\nlines\r\n");
-    assert_eq!(fs::read(world.project.join("wide")).unwrap(), utf16("one\r\n\u{1f600}\r\n"));
+    assert_eq!(world.read("rewritten"), "new\r\nlines\r\n");
     assert_eq!(
         world.sh("stat -c %a script rewritten; readlink link; cat 'a new/folder/file'"),
         "751\n751\nscript\nx\n"
     );
+    wide.fails("is not UTF-8");
+    assert_eq!(fs::read(world.project.join("wide")).unwrap(), utf16("one\r\ntwo\r\n"));
     latin.fails("would damage it");
     assert_eq!(fs::read(world.project.join("latin")).unwrap(), b"caf\xe9 one");
     partly.fails("edits[1].oldText is not in the file");

@@ -51,10 +51,9 @@ fn versions_1_and_2_open_and_are_saved_as_version_3() {
 #[test]
 fn a_session_reads_the_same_however_it_was_saved_and_can_be_continued() {
     let clean = sample(3);
-    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts =
         [format!("\u{feff}{clean}"), clean.replace('\n', "\r\n"), clean.replace('\n', " \n\n"), clean.trim().into()];
-    for saved in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+    for saved in texts {
         let world = World::without_image();
         let path = stored(&world, saved);
         open(&world, &path).append_message(Message::user("more")).unwrap();
@@ -97,6 +96,10 @@ fn a_file_that_is_no_session_or_is_too_new_is_refused_and_left_alone() {
         assert_contains(&store(&world).open(&path, &world.project).unwrap_err().to_string(), message);
         assert_eq!(world.read(&path), text);
     }
+    let utf16: Vec<u8> = format!("\u{feff}{}", sample(3)).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let path = stored(&world, &utf16);
+    assert_contains(&store(&world).open(&path, &world.project).unwrap_err().to_string(), "line 1");
+    assert_eq!(fs::read(&path).unwrap(), utf16);
     world.sh("mkfifo pipe.jsonl");
     let refused = store(&world).open(&world.project.join("pipe.jsonl"), &world.project).unwrap_err();
     assert_contains(&refused.to_string(), "not a regular file");

@@ -18,7 +18,7 @@ pub(super) struct Document {
 
 impl Document {
     pub fn parse(text: &str) -> Result<Self, BadFrontMatter> {
-        let text = unix_lines(text.trim_start_matches('\u{feff}'));
+        let text = unix_lines(text);
         let lines: Vec<_> = text.split('\n').collect();
         let is_fence = |line: &&str| line.trim_end() == "---";
         let start = lines.iter().position(|line| !line.trim().is_empty()).filter(|&start| is_fence(&lines[start]));

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
+use encoding_rs::UTF_8;
 use picket_models::Message;
-use picket_trust::files::decode;
 
 use super::SessionStore;
 use super::entry::{Header, from_line};
@@ -82,7 +82,7 @@ impl SessionStore {
         let file = place.dir().open_with(&place.relative, OpenOptions::new().read(true).custom_flags(never_block));
         let mut start = Vec::new();
         file.ok()?.take(HEADER_LIMIT).read_to_end(&mut start).ok()?;
-        from_line(decode(&start).trim_start().lines().next()?.as_bytes()).ok()
+        from_line(UTF_8.decode_with_bom_removal(&start).0.trim_start().lines().next()?.as_bytes()).ok()
     }
 
     fn modified(&self, path: &Path) -> Option<SystemTime> {

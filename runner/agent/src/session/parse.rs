@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use encoding_rs::UTF_8;
 use serde_json::{Map, Value};
 
 use super::SessionError;
@@ -28,13 +29,12 @@ pub(super) enum Mend {
     Nothing,
     EndLine,
     CutTo(usize),
-    /// An older version, or not UTF-8.
+    /// An older version.
     Rewrite(Vec<u8>),
 }
 
 pub(super) fn parse(bytes: Bytes, path: &Path) -> Result<Parsed, SessionError> {
-    let (decoded, encoding, _) = encoding_rs::UTF_8.decode(&bytes);
-    let text = match decoded {
+    let text = match UTF_8.decode_with_bom_removal(&bytes).0 {
         Cow::Borrowed(text) => bytes.slice_ref(text.as_bytes()),
         Cow::Owned(text) => Bytes::from(text),
     };
@@ -49,7 +49,7 @@ pub(super) fn parse(bytes: Bytes, path: &Path) -> Result<Parsed, SessionError> {
     let unended = !text.ends_with(b"\n");
     let is_json = |line: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok();
     let torn = lines.pop_if(|(_, line)| unended && !is_json(line)).is_some();
-    let mend = if header.version < VERSION || encoding != encoding_rs::UTF_8 {
+    let mend = if header.version < VERSION {
         migrate(&mut lines, header.version)?;
         header.version = VERSION;
         Mend::Rewrite(join_lines(&header, lines.iter().map(|(_, line)| &line[..]))?)

@@ -4,7 +4,6 @@ use picket_image::files;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::text_file::Saved;
 use super::{Replacement, ToolError, ToolResult, ToolSpec, Toolbox, diff, replace_all};
 
 /// The largest file that is edited.
@@ -68,10 +67,9 @@ pub(super) async fn run(toolbox: &Toolbox, Arguments { path, edits }: Arguments)
     let (link, _turn) = toolbox.take_turn(&file).await?;
 
     let bytes = files::read(&link, &file, EDIT_LIMIT).await.map_err(ToolError::doing("edit", &file))?;
-    let saved = Saved::of(&bytes);
-    let old = saved.decode(&bytes).ok_or_else(|| ToolError::NotText { path: path.clone() })?;
+    let old = String::from_utf8(bytes).map_err(|_| ToolError::NotText { path: path.clone() })?;
     let new = replace_all(&old, &edits).map_err(|cause| ToolError::Edit { path: path.clone(), cause })?;
-    files::write(&link, &file, &saved.encode(&new)).await.map_err(ToolError::doing("write", &file))?;
+    files::write(&link, &file, new.as_bytes()).await.map_err(ToolError::doing("write", &file))?;
 
     let count = if edits.len() == 1 { "1 passage".to_owned() } else { format!("{} passages", edits.len()) };
     let details = Some(diff::details(&path, &old, &new));

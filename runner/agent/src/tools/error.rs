@@ -24,7 +24,7 @@ pub enum ToolError {
     Refused { action: &'static str, path: String, cause: CallError },
     #[error("Offset {offset} is past the end of {path}, which has {lines} lines.")]
     PastTheEnd { path: String, offset: usize, lines: usize },
-    #[error("{path} is neither UTF-8 nor UTF-16, and an edit would damage it. Change it with bash.")]
+    #[error("{path} is not UTF-8, and an edit would damage it. Change it with bash.")]
     NotText { path: String },
     #[error("{path} was not changed: {cause}")]
     Edit { path: String, cause: ReplaceError },

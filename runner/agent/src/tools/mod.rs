@@ -15,7 +15,6 @@ mod read;
 mod replace;
 mod ripgrep;
 mod shell;
-mod text_file;
 mod toolbox;
 pub mod truncate;
 mod write;

@@ -1,12 +1,10 @@
 //! The `write` tool.
 
 use picket_image::files;
-use picket_trust::files::decode;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
-use super::text_file::Saved;
 use super::{ToolError, ToolResult, ToolSpec, Toolbox};
 
 /// How much of the old file tells its line ends.
@@ -20,7 +18,7 @@ pub(super) struct Arguments {
 
 pub(super) fn spec() -> ToolSpec {
     let description = "Creates a file, with any missing folders, or replaces all of its content. A replaced file \
-        keeps its mode, its byte-order mark and its kind of line ends.";
+        keeps its mode and its kind of line ends.";
     let parameters = json!({
         "type": "object",
         "required": ["path", "content"],
@@ -44,15 +42,14 @@ pub(super) async fn run(
     let (mut old, mut start) = (files::open(&link, &file), Vec::new());
     let _ = (&mut old.bytes).take(SAMPLE).read_to_end(&mut start).await;
     drop(old);
-    let sample = decode(&start);
+    let sample = String::from_utf8_lossy(&start);
     let all_crlf = sample.contains('\n') && sample.matches('\n').count() == sample.matches("\r\n").count();
     let convert = all_crlf && content.contains('\n') && !content.contains('\r');
     if convert {
         content = content.replace('\n', "\r\n");
     }
 
-    let bytes = Saved::of(&start).encode(&content);
-    files::write(&link, &file, &bytes).await.map_err(ToolError::doing("write", &file))?;
+    files::write(&link, &file, content.as_bytes()).await.map_err(ToolError::doing("write", &file))?;
     let note = if convert { ", with the CRLF line ends that it had" } else { "" };
-    Ok(ToolResult::text(format!("Wrote {} bytes to {path}{note}.", bytes.len())))
+    Ok(ToolResult::text(format!("Wrote {} bytes to {path}{note}.", content.len())))
 }
