@@ -1,34 +1,28 @@
-//! The life of one zone's extensions: loaded, run afresh, dead, revived, removed.
+//! Running a zone's factories: at first, for each new session, and after the zone has died.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use parking_lot::Mutex;
-use picket_image::ZoneHandle;
 use picket_image::link::Link;
 use picket_image::messages::extension::{self as wire, Job, Load, LoadFailure};
 use picket_policy::{Level, Zone};
-use picket_trust::audit::{AuditError, Event};
+use picket_trust::audit::Event;
 use picket_trust::user::Topic;
 use serde_json::{Map, Value};
 
-use super::deadline::{self, Clock};
-use super::grants::{self, Refusal};
-use super::inbox::ZoneInbox;
-use super::job::{Progress, Run};
-use super::mirror::{Depth, Mirror};
-use super::registry::Registry;
-use super::{ExtensionError, ExtensionFile, Extensions, Hook, JobError, Mode, Origin, Peer, Shared, ZoneCode};
+use super::{Attached, Phase};
+use crate::extensions::inbox::ZoneInbox;
+use crate::extensions::job::Run;
+use crate::extensions::mirror::{Depth, Mirror};
+use crate::extensions::registry::Registry;
+use crate::extensions::{Hook, JobError, Mode, deadline, grants};
+use crate::resources::ExtensionFile;
 
 /// How often a zone that died is started again before it takes a `/reload`.
 const REVIVALS: u32 = 3;
-/// How many refusals a zone may put in the audit log before it is stopped.
-const REFUSALS: u32 = 1000;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the extension {} failed to load: {error}", path.display())]
@@ -37,77 +31,7 @@ pub struct LoadError {
     pub error: String,
 }
 
-pub(super) struct Attached {
-    pub zone: Zone,
-    pub level: Level,
-    pub files: Vec<ExtensionFile>,
-    pub origins: Arc<[Origin]>,
-    pub clock: Clock,
-    pub state: Mutex<State>,
-    pub mirror: Mutex<Mirror>,
-    pub progress: Mutex<HashMap<u32, Progress>>,
-    pub last_job: AtomicU32,
-    pub bytes_kept: AtomicUsize,
-    pub handle: Arc<dyn ZoneHandle>,
-    owner: Weak<Shared>,
-    /// Held while factories run.
-    loading: tokio::sync::Mutex<()>,
-    refusals: AtomicU32,
-}
-
-#[derive(Default)]
-pub(super) struct State {
-    /// What the last load that succeeded has registered. It outlives the zone, so that its gates stay shut.
-    pub registry: Registry,
-    /// What the load under way has registered so far.
-    pub staged: Option<Registry>,
-    link: Option<Link>,
-    phase: Phase,
-    revivals: u32,
-}
-
-#[derive(Default, PartialEq)]
-enum Phase {
-    #[default]
-    Loading,
-    Running,
-    /// Why the last load failed.
-    Failed(String),
-    Retired,
-}
-
 impl Attached {
-    pub fn new(owner: &Extensions, ZoneCode { zone, level, handle, files }: ZoneCode) -> Arc<Self> {
-        let origins = files.iter().map(|file| Origin { zone, level, path: file.path.as_path().into() }).collect();
-        Arc::new(Self {
-            zone,
-            level,
-            files,
-            origins,
-            clock: Clock::default(),
-            state: Mutex::default(),
-            mirror: Mutex::default(),
-            progress: Mutex::default(),
-            last_job: AtomicU32::new(0),
-            bytes_kept: AtomicUsize::new(0),
-            owner: owner.downgrade(),
-            handle,
-            loading: tokio::sync::Mutex::default(),
-            refusals: AtomicU32::new(0),
-        })
-    }
-
-    pub fn owner(&self) -> Option<Extensions> {
-        self.owner.upgrade().map(Extensions)
-    }
-
-    /// Stands in for `earlier`, whose gates stay in force until this zone has loaded.
-    pub fn take_over(&self, earlier: &Self) {
-        self.state.lock().registry = Registry::with_gates_of(&earlier.state.lock().registry);
-        self.last_job.store(earlier.last_job.load(Ordering::Relaxed), Ordering::Relaxed);
-        earlier.remove("its extensions were reloaded");
-    }
-
     pub async fn load_first(self: &Arc<Self>) -> Result<Vec<LoadError>, JobError> {
         let _loading = self.loading.lock().await;
         for ExtensionFile { path, digest, .. } in &self.files {
@@ -138,34 +62,6 @@ impl Attached {
     /// Waits until a revival is over, `session_start` included: a gate must have its state back before it judges.
     pub async fn settled(&self) {
         drop(self.loading.lock().await);
-    }
-
-    fn running(&self) -> Option<Link> {
-        let state = self.state.lock();
-        state.link.clone().filter(|link| state.phase == Phase::Running && link.why_closed().is_none())
-    }
-
-    /// The zone, while it runs or loads.
-    pub fn peer(&self) -> Option<Peer> {
-        let state = self.state.lock();
-        let link = state.link.clone().filter(|link| state.phase != Phase::Retired && link.why_closed().is_none())?;
-        Some(Peer {
-            zone: self.zone,
-            level: self.level,
-            link,
-            origins: self.origins.clone(),
-            clock: self.clock.clone(),
-        })
-    }
-
-    fn why_not_running(&self) -> JobError {
-        let (zone, state) = (self.zone, self.state.lock());
-        match (&state.phase, state.link.as_ref().and_then(Link::why_closed)) {
-            (Phase::Retired, _) => JobError::Removed { zone },
-            (Phase::Failed(why), _) => JobError::Down { zone, why: why.clone() },
-            (_, Some(why)) => JobError::Down { zone, why: format!("the zone {why}") },
-            (_, None) => JobError::Down { zone, why: "they have not loaded".into() },
-        }
     }
 
     fn may_revive(&self) -> bool {
@@ -200,13 +96,6 @@ impl Attached {
         self.enter(loaded.as_ref().map_or_else(|error| Phase::Failed(error.to_string()), |_| Phase::Running));
         self.tools_changed();
         loaded
-    }
-
-    fn enter(&self, phase: Phase) {
-        let mut state = self.state.lock();
-        if state.phase != Phase::Retired {
-            state.phase = phase;
-        }
     }
 
     async fn run_factories(self: &Arc<Self>, reread: bool) -> Result<Vec<LoadFailure>, JobError> {
@@ -300,78 +189,5 @@ impl Attached {
         };
         owner.0.setup.user.warn(Topic::Sandbox, format!("The {} zone {why}. {next}", self.zone));
         self.note(Event::ZoneStopped { zone: self.zone, reason: why.to_string() });
-    }
-
-    pub fn stop(&self, reason: &str) {
-        self.handle.stop(reason);
-    }
-
-    /// From now on the zone gets no job, and none of its calls is taken.
-    pub fn retire(&self) {
-        self.enter(Phase::Retired);
-    }
-
-    pub fn is_retired(&self) -> bool {
-        self.state.lock().phase == Phase::Retired
-    }
-
-    pub fn remove(&self, reason: &str) {
-        self.retire();
-        let tools = self.state.lock().registry.tool_names();
-        for tool in tools {
-            self.note(Event::ToolRevoked { tool, reason: reason.to_owned() });
-        }
-        if let Some(owner) = self.owner() {
-            owner.0.setup.ui.detached(self.zone);
-            owner.0.setup.inference.detached(self.zone);
-        }
-    }
-
-    pub fn tools_changed(&self) {
-        if let Some(agent) = self.owner().and_then(|owner| owner.agent()) {
-            agent.refresh_tools();
-        }
-    }
-
-    pub fn handles(&self, hook: Hook) -> bool {
-        self.state.lock().registry.handles(hook)
-    }
-
-    /// Audits a refusal. A zone that would fill the log with them is stopped.
-    pub fn refuse(&self, extension: Option<usize>, call: &str, refusal: &Refusal) {
-        if self.refusals.fetch_add(1, Ordering::Relaxed) >= REFUSALS {
-            return self.stop("it keeps making calls that its trust level refuses");
-        }
-        let call: String = call.chars().take(100).collect();
-        self.state.lock().current().note_refusal(extension, &call);
-        self.note(Event::CallRefused { zone: self.zone, call, reason: refusal.to_string() });
-    }
-
-    pub fn report(&self, extension: Option<usize>, event: &str, error: impl Display) {
-        let only = (self.origins.len() == 1).then_some(0);
-        let path = extension.or(only).and_then(|index| self.origins.get(index)).map(|origin| origin.path.display());
-        let extension_path = path.map_or_else(|| format!("<{} zone>", self.zone), |path| path.to_string());
-        if let Some(owner) = self.owner() {
-            owner.report(ExtensionError { extension_path, event: event.to_owned(), error: error.to_string() });
-        }
-    }
-
-    /// Records what is about to happen, and must not if this fails.
-    pub fn audit(&self, event: Event) -> Result<(), AuditError> {
-        self.owner().map_or(Ok(()), |owner| owner.0.setup.audit.record(event))
-    }
-
-    /// Records what has happened either way.
-    fn note(&self, event: Event) {
-        if let (Err(error), Some(owner)) = (self.audit(event), self.owner()) {
-            owner.0.setup.user.warn(Topic::General, error.to_string());
-        }
-    }
-}
-
-impl State {
-    /// Where a registration goes now.
-    pub fn current(&mut self) -> &mut Registry {
-        self.staged.as_mut().unwrap_or(&mut self.registry)
     }
 }
