@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use picket_agent::packages::{Remote, Source};
+use picket_agent::packages::{Owner, Package, Remote, Source};
+use picket_trust::paths::Paths;
 use serde_json::{Value, json};
 
 use crate::support::model::Reply;
@@ -70,6 +71,24 @@ fn sources_are_read_as_pi_reads_them_and_none_can_name_a_path_or_an_option() {
         bad.into_iter().chain(["git:example.test/one", "git:example.test/a/b@--upload-pack", "git:file:///a/b/c"])
     {
         assert!(Source::parse(source).is_err(), "{source}");
+    }
+}
+
+#[test]
+fn an_installed_version_counts_only_if_npm_would_take_it_for_the_source() {
+    let world = World::without_image();
+    let paths = Paths { home: world.home.clone(), agent: world.agent.clone() };
+    world.write_agent("npm/node_modules/kit/package.json", r#"{ "version": "1.5.2" }"#);
+    let is_installed = |wanted: &str| {
+        let spec = format!("npm:kit@{wanted}");
+        let Ok(Source::Remote(remote)) = Source::parse(&spec) else { panic!("{spec}") };
+        Package::new(&spec, remote, Owner::User, &paths).is_installed()
+    };
+    for wanted in ["1.5.2", "1.5", "1", "1.5.x", "1.x", "^1.2", "~1.5.0", ">=1", "latest"] {
+        assert!(is_installed(wanted), "{wanted}");
+    }
+    for wanted in ["1.5.1", "1.5.2-beta.1", "1.2", "2", "1.2.x", "^2", "~1.2"] {
+        assert!(!is_installed(wanted), "{wanted}");
     }
 }
 

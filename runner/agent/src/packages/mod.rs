@@ -101,9 +101,10 @@ impl Package {
 
 /// A tag, or a range that only npm understands, is satisfied by what npm once installed for it.
 fn satisfies(version: &str, wanted: &str) -> bool {
-    match (semver::Version::parse(version), semver::Version::parse(wanted), semver::VersionReq::parse(wanted)) {
-        (Ok(version), Ok(exact), _) => version == exact,
-        (Ok(version), _, Ok(range)) => range.matches(&version),
+    // With no operator, `1.2` is `=1.2` to npm, but `^1.2` to the semver crate.
+    let operator = if wanted.starts_with(|first: char| first.is_ascii_digit()) { "=" } else { "" };
+    match (semver::Version::parse(version), semver::VersionReq::parse(&format!("{operator}{wanted}"))) {
+        (Ok(version), Ok(range)) => range.matches(&version),
         _ => true,
     }
 }
