@@ -94,6 +94,21 @@ fn a_child_gets_no_more_than_its_parent_has() {
 }
 
 #[test]
+fn a_child_names_each_tool_that_it_was_asked_for_and_lacks() {
+    let world = World::new();
+    install(&world, CALLER);
+    let _model = world.script([Reply::text("one"), Reply::text("two")]);
+    let mut rpc = Rpc::start(&world, &[]);
+
+    for (tools, answer) in [("read,web-search,l*", "one"), ("+web-search,+ls,-other", "two")] {
+        assert_eq!(
+            child(&mut rpc, json!(["-p", "--tools", tools, "go"])),
+            format!("exit 0: {answer}\nweb-search is left out: a child session has the built-in tools alone\n")
+        );
+    }
+}
+
+#[test]
 fn a_restricted_project_gets_no_child() {
     let world = World::new();
     world.write(".pi/extensions/caller.ts", CALLER);

@@ -88,8 +88,8 @@ impl Agent {
         let parts = self.parts();
         let inherited = || Some(Choice { model: self.model()?, thinking: Some(self.thinking_level()), warning: None });
         let named = request.model.as_ref().map(|model| parts.inference.resolve(request.provider.as_deref(), model));
-        let lacking = request.tools.iter().flatten().filter(|name| !name.contains(['*', '+', '-']));
-        for name in lacking.filter(|name| !BUILT_IN.contains(&name.as_str())) {
+        let wanted = request.tools.iter().flatten().filter(|entry| !entry.starts_with('-') && !entry.contains('*'));
+        for name in wanted.map(|entry| entry.trim_start_matches('+')).filter(|name| !BUILT_IN.contains(name)) {
             output(ChildOutput::Stderr(format!("{name} is left out: a child session has the built-in tools alone")));
         }
         let withheld = BUILT_IN.into_iter().filter(|name| !self.0.options.tools.admits(name)).map(str::to_owned);
