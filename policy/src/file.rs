@@ -46,10 +46,6 @@ impl PolicyFile {
         Ok(file)
     }
 
-    pub fn layer(&self) -> Layer {
-        self.layer
-    }
-
     /// The file's `network.allow` entries. In the project layer, they are the requests that a review shows.
     pub fn requests(&self) -> impl Iterator<Item = &NetworkRule> {
         self.tables.network.allow.iter().map(|rule| &rule.value().0)

@@ -34,15 +34,6 @@ pub enum Source {
     File { layer: Layer, path: PathBuf, line: usize },
 }
 
-impl Source {
-    pub fn layer(&self) -> Option<Layer> {
-        match self {
-            Self::File { layer, .. } => Some(*layer),
-            Self::Default | Self::CommandLine => None,
-        }
-    }
-}
-
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -92,15 +92,6 @@ impl RunningZone {
         }
         life.started.clone()
     }
-
-    /// Stops the zone, and waits until nothing runs in it.
-    pub async fn finish(&self) {
-        self.stop("its work is done");
-        let task = self.life.lock().task.take();
-        if let Some(task) = task {
-            task.await.ok();
-        }
-    }
 }
 
 #[async_trait]

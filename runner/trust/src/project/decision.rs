@@ -93,11 +93,6 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// The project's folder.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// With nothing gated and nothing denied, this is the highest level that policy allows, as in Pi.
     pub fn level(&self) -> Level {
         self.level

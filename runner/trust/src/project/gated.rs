@@ -115,10 +115,6 @@ impl Project {
         &self.tree
     }
 
-    pub(super) fn roots(&self) -> &[PathBuf] {
-        &self.roots
-    }
-
     /// A file of the project's `.pi` folder, from the workspace's root.
     pub(super) fn config(&self, name: &str) -> PathBuf {
         self.site.config(name)

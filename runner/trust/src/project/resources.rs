@@ -14,17 +14,13 @@ pub struct Resources {
     level: Level,
     project: PathBuf,
     workspace: PathBuf,
-    roots: Vec<PathBuf>,
     snapshot: Snapshot,
 }
 
 impl Resources {
     pub(super) fn new(level: Level, project: &Project, snapshot: Snapshot) -> Self {
-        let mut roots: Vec<_> = project.roots().iter().filter(|root| snapshot.tree().holds(root)).cloned().collect();
-        roots.sort();
-        roots.dedup_by(|inner, outer| inner.starts_with(outer));
         let workspace = project.workspace().root().to_owned();
-        Self { level, project: project.path().to_owned(), workspace, roots, snapshot }
+        Self { level, project: project.path().to_owned(), workspace, snapshot }
     }
 
     /// `Restricted` or `Trusted`.
@@ -35,10 +31,6 @@ impl Resources {
     /// The project's own folder: the one that holds `.pi`.
     pub fn project(&self) -> &Path {
         &self.project
-    }
-
-    pub fn workspace(&self) -> &Path {
-        &self.workspace
     }
 
     pub fn digest(&self) -> &str {
@@ -80,10 +72,5 @@ impl Resources {
     pub fn agents_skills(&self) -> Vec<PathBuf> {
         let folders = self.project.ancestors().filter_map(|folder| self.locate(&folder.join(".agents/skills")));
         folders.filter(|folder| folder.is_dir()).collect()
-    }
-
-    /// Each gated file or folder in the snapshot, with its path in the workspace. None lies in another.
-    pub fn overlays(&self) -> Vec<(PathBuf, PathBuf)> {
-        self.roots.iter().map(|root| (self.root().join(root), self.workspace.join(root))).collect()
     }
 }
