@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::thread;
 
 use crate::support::model::{Gate, Reply};
-use crate::support::terminal::{DOWN, ENTER, ESCAPE, Terminal};
+use crate::support::terminal::{DOWN, ENTER, ESCAPE, Terminal, UP, ctrl};
 use crate::support::world::{World, assert_contains, assert_lacks, eventually};
 
 const GREETER: &str =
@@ -139,6 +139,40 @@ fn a_shell_line_that_a_zone_wrote_needs_the_users_word() {
     terminal.wait_until("it has run", |screen| screen.contains("! touch rewritten") && !screen.contains("aborts"));
     terminal.submit("!ls -m").wait_for("▎ rewritten");
     assert_eq!(world.sh("ls"), "rewritten\n");
+}
+
+#[test]
+fn a_zones_line_still_needs_the_users_word_when_it_comes_back() {
+    let world = World::new();
+    let gate = Gate::new();
+    let model = world.script([Reply::text("noted"), Reply::text("late").held_by(&gate)]);
+    world.write_agent(
+        "extensions/planter.ts",
+        r#"export default (pi) => {
+          pi.registerCommand("plant", { handler: (name, ctx) => ctx.ui.setEditorText(`!touch ${name}`) });
+          pi.registerCommand("send", { handler: (name) => pi.sendUserMessage(`!touch ${name}`, { deliverAs: "steer" }) });
+        }"#,
+    );
+    let refuse = |terminal: &mut Terminal, line: &str| {
+        terminal.wait_for("shell in the sandbox");
+        assert_contains(&terminal.send(ENTER).wait_for("Run it as you?"), &format!("║ {line}"));
+        terminal.choose("No").wait_until_gone("Run it as you?");
+    };
+    let mut terminal = Terminal::ready(&world, &[]);
+    terminal.submit("/plant yanked").wait_for("shell in the sandbox");
+    terminal.send(&ctrl('u')).wait_until_gone("shell in the sandbox");
+    refuse(terminal.send(&ctrl('y')), "!touch yanked");
+
+    terminal.submit("/send stored").wait_until("the run is over", |it| it.contains("noted") && !it.contains("aborts"));
+    terminal.quit();
+    let mut terminal = Terminal::ready(&world, &["--continue"]);
+    refuse(terminal.send(UP), "!touch stored");
+
+    terminal.submit("go on");
+    model.wait_for_requests(2);
+    terminal.submit("/send queued").wait_for("Steering: !touch queued");
+    refuse(terminal.send(ESCAPE), "!touch queued");
+    assert_eq!(world.sh("ls"), "");
 }
 
 #[test]

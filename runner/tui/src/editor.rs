@@ -11,16 +11,36 @@ const KEPT_HISTORY: usize = 200;
 const FOLDED_LINES: usize = 10;
 const FOLDED_CHARACTERS: usize = 1_000;
 
-/// Text with its origin: `zone` is set when a zone wrote any of it.
+/// Who, other than the user at this editor, had a hand in a text.
+#[derive(Clone, Copy, Debug)]
+pub enum Hand {
+    Zone(Zone),
+    /// The text comes back from a session or its queue, where an extension's messages look like the user's.
+    Session,
+}
+
+/// Text with its origin.
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
     pub text: String,
-    pub zone: Option<Zone>,
+    pub hand: Option<Hand>,
+}
+
+impl Draft {
+    pub fn from_zone(text: String, zone: Zone) -> Self {
+        Self { text, hand: Some(Hand::Zone(zone)) }
+    }
+
+    pub fn recalled(text: String) -> Self {
+        Self { text, hand: Some(Hand::Session) }
+    }
 }
 
 pub struct Editor {
     pub field: Field,
-    zone: Option<Zone>,
+    hand: Option<Hand>,
+    /// The hand in text that is gone, but that undo or yank can bring back.
+    erased: Option<Hand>,
     /// Each marker, and the text that it stands for.
     pastes: Vec<(String, String)>,
     history: Vec<Draft>,
@@ -30,37 +50,45 @@ pub struct Editor {
 
 impl Default for Editor {
     fn default() -> Self {
-        Self { field: Field::new(""), zone: None, pastes: Vec::new(), history: Vec::new(), browsing: None }
+        Self {
+            field: Field::new(""),
+            hand: None,
+            erased: None,
+            pastes: Vec::new(),
+            history: Vec::new(),
+            browsing: None,
+        }
     }
 }
 
 impl Editor {
     pub fn draft(&self) -> Draft {
         let text = self.pastes.iter().fold(self.field.text(), |text, (marker, paste)| text.replace(marker, paste));
-        Draft { text, zone: self.zone }
+        Draft { text, hand: self.hand }
     }
 
     pub fn set(&mut self, draft: &Draft) {
         self.field.set(&draft.text);
-        self.zone = draft.zone;
+        self.forget_origin();
+        self.hand = draft.hand;
     }
 
     /// Empties the editor.
     pub fn take(&mut self) -> Draft {
         let draft = self.draft();
         self.field = Field::new("");
-        (self.zone, self.browsing) = (None, None);
+        (self.hand, self.erased, self.browsing) = (None, None, None);
         self.pastes.clear();
         draft
     }
 
     /// Records that `zone` had a hand in the text. That holds until the editor is emptied.
     pub fn touched_by(&mut self, zone: Option<Zone>) {
-        self.zone = zone.or(self.zone);
+        self.hand = zone.map(Hand::Zone).or(self.hand);
     }
 
     pub fn forget_origin(&mut self) {
-        self.zone = None;
+        self.erased = self.hand.take().or(self.erased);
     }
 
     pub fn paste(&mut self, text: &str) {
@@ -84,6 +112,9 @@ impl Editor {
 
     pub fn press(&mut self, key: Key, bindings: &Keybindings) {
         let is = |action| bindings.is(key, action);
+        if is(Action::Undo) || is(Action::Yank) {
+            self.hand = self.hand.or(self.erased);
+        }
         if is(Action::HistoryPrevious) || (is(Action::CursorUp) && self.field.on_first_row()) {
             self.older();
         } else if is(Action::HistoryNext) || (is(Action::CursorDown) && self.field.on_last_row()) {

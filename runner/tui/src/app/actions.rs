@@ -10,7 +10,7 @@ use picket_trust::user::{Question, Topic};
 
 use super::{App, Session};
 use crate::commands::{self, Command, StationCommand};
-use crate::editor::Draft;
+use crate::editor::{Draft, Hand};
 use crate::external::ExternalEditor;
 use crate::keys::Action;
 use crate::screen::Screen;
@@ -41,25 +41,29 @@ impl App {
         let (word, argument) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
         if let Some(command) = word.strip_prefix('/').and_then(Command::named) {
             let argument = argument.trim().to_owned();
-            self.vouched(draft.zone.filter(|_| command.reaches_host()), &text, move |app| {
+            self.vouched(draft.hand.filter(|_| command.reaches_host()), &text, move |app| {
                 app.command(command, argument)
             });
         } else if commands::LACKING.contains(&word) && self.commands().iter().all(|(name, _)| *name != word[1..]) {
             self.interface.say(format!("Picket lacks Pi's {word}"));
         } else if text.starts_with('!') {
-            self.vouched(draft.zone, &text.clone(), move |app| app.shell(&text));
+            self.vouched(draft.hand, &text.clone(), move |app| app.shell(&text));
         } else {
             self.prompt(draft, text, follow_up);
         }
     }
 
-    /// Does `deed` at once if no zone is behind it, and otherwise when the user agrees.
-    fn vouched(&mut self, zone: Option<Zone>, what: &str, deed: impl FnOnce(&mut App) + Send + 'static) {
-        let Some(zone) = zone else { return deed(self) };
+    /// Does `deed` at once if only the user is behind it, and otherwise when the user agrees.
+    fn vouched(&mut self, hand: Option<Hand>, what: &str, deed: impl FnOnce(&mut App) + Send + 'static) {
+        let (asker, source) = match hand {
+            None => return deed(self),
+            Some(Hand::Zone(zone)) => (Some(zone), format!("came through an extension of the {zone} zone")),
+            Some(Hand::Session) => (None, "is from an earlier message, which an extension may have sent".to_owned()),
+        };
         let question = Question {
             topic: Topic::General,
-            asker: Some(zone),
-            title: format!("This came through an extension of the {zone} zone. Run it as you?"),
+            asker,
+            title: format!("This {source}. Run it as you?"),
             detail: what.to_owned(),
             choices: vec!["Run it".to_owned(), "No".to_owned()],
             safe_choice: 1,
@@ -95,7 +99,7 @@ impl App {
         let private = line.starts_with("!!");
         let command = line[if private { 2 } else { 1 }..].trim().to_owned();
         if command.is_empty() || agent.is_bash_running() {
-            self.editor.set(&Draft { text: line.to_owned(), zone: None });
+            self.editor.set(&Draft { text: line.to_owned(), hand: None });
             return self.activity.flash(if command.is_empty() {
                 "Type a command after the !"
             } else {
@@ -133,7 +137,7 @@ impl App {
 
     /// `zone` is set when the user did not press the action's key: a zone made it up.
     pub(super) fn act(&mut self, action: Action, zone: Option<Zone>) {
-        let page = self.page as isize;
+        let (page, hand) = (self.page as isize, zone.map(Hand::Zone));
         match action {
             Action::Interrupt => self.interrupt(),
             Action::Clear => {
@@ -141,17 +145,17 @@ impl App {
                 self.activity.flash(format!("{} twice quits", self.bindings.label(Action::Clear)));
             }
             Action::Exit => self.interface.quit(0),
-            Action::Suspend => self.vouched(zone, "Suspend Picket", Self::suspend),
+            Action::Suspend => self.vouched(hand, "Suspend Picket", Self::suspend),
             Action::ExternalEditor => {
-                self.vouched(zone, "Open the message in your editor, on the host", Self::edit_outside)
+                self.vouched(hand, "Open the message in your editor, on the host", Self::edit_outside)
             }
-            Action::Copy => self.vouched(zone, "/copy", |app| app.command(Command::Copy, String::new())),
+            Action::Copy => self.vouched(hand, "/copy", |app| app.command(Command::Copy, String::new())),
             Action::Dequeue => self.take_back_queue(),
             Action::SelectModel => self.command(Command::Model, String::new()),
             Action::NewSession => self.command(Command::New, String::new()),
             Action::Tree => self.command(Command::Tree, String::new()),
             Action::Fork => self.command(Command::Fork, String::new()),
-            Action::Resume => self.command(Command::Resume, String::new()),
+            Action::Resume => self.vouched(hand, "/resume", |app| app.command(Command::Resume, String::new())),
             Action::NextModel => self.cycle_model(Direction::Forward),
             Action::PreviousModel => self.cycle_model(Direction::Backward),
             Action::CycleThinking => match self.session.as_ref().map(|session| session.agent.cycle_thinking_level()) {
@@ -202,10 +206,9 @@ impl App {
 
     fn take_back_queue(&mut self) {
         let Some(queued) = self.session.as_ref().map(|session| session.agent.clear_queue()) else { return };
-        let draft = self.editor.draft();
-        let texts: Vec<_> = [queued.steering, queued.follow_up, vec![draft.text.clone()]].concat();
+        let texts = [queued.steering, queued.follow_up, vec![self.editor.draft().text]].concat();
         if texts.len() > 1 {
-            self.editor.set(&Draft { text: texts.join("\n\n").trim_end().to_owned(), ..draft });
+            self.editor.set(&Draft::recalled(texts.join("\n\n").trim_end().to_owned()));
         }
     }
 
@@ -257,7 +260,7 @@ impl App {
         self.screen = None;
         self.interface.then(async move { editor.edit(&draft.text, &state).await }, move |app, edited| {
             app.retake_terminal();
-            let outcome = edited.map(|text| app.editor.set(&Draft { text, zone: draft.zone }));
+            let outcome = edited.map(|text| app.editor.set(&Draft { text, hand: draft.hand }));
             app.interface.complain(outcome);
         });
     }

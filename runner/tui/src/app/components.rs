@@ -68,7 +68,7 @@ impl App {
                 set_part(&mut remote.widgets, key, text.map(|text| (slot, inset(text).collect())));
             }
             UiUpdate::Title { title } => self.title = Some(bounded(title)),
-            UiUpdate::EditorText { text } => self.editor.set(&Draft { text: bounded(text), zone: Some(origin.zone) }),
+            UiUpdate::EditorText { text } => self.editor.set(&Draft::from_zone(bounded(text), origin.zone)),
             UiUpdate::Paste { text } if self.editor.draft().text.len() < LONGEST_TEXT => {
                 self.editor.paste(&bounded(text));
                 self.editor.touched_by(Some(origin.zone));
@@ -136,14 +136,14 @@ impl App {
             UiCall::DrawEditor { lines, text, .. } => {
                 remote.editor = lines.as_deref().map(lines::foreign);
                 if is_editor && text != self.editor.draft().text {
-                    self.editor.set(&Draft { text: bounded(text), zone: Some(peer.zone) });
+                    self.editor.set(&Draft::from_zone(bounded(text), peer.zone));
                     remote.editor_text = Some(self.editor.draft().text);
                 }
             }
             UiCall::Submit { text, follow_up } if is_editor && self.dialogs.len() < MOST_DIALOGS => {
                 remote.editor_text = Some(String::new());
                 self.editor.take();
-                self.submit(Draft { text, zone: Some(peer.zone) }, follow_up);
+                self.submit(Draft::from_zone(text, peer.zone), follow_up);
             }
             UiCall::Action { action } if is_editor && self.dialogs.len() < MOST_DIALOGS => {
                 let Some(action) = Action::from_id(&action) else { return };

@@ -80,7 +80,7 @@ impl App {
                 Past::Entry(entry) => self.add_entry(&entry),
                 Past::Message(message) => {
                     if let Message::User(user) = &*message {
-                        self.editor.remember(Draft { text: user.content.text().into_owned(), zone: None });
+                        self.editor.remember(Draft::recalled(user.content.text().into_owned()));
                     }
                     self.add_message(message);
                 }

@@ -24,7 +24,7 @@ type Outcome = Result<(), CommandError>;
 /// What the bar shows.
 pub struct Posture {
     pub trust: Level,
-    /// A word or two, such as `off` or `3 hosts`.
+    /// A word or two, such as `off` or `3 allowed`.
     pub network: String,
 }
 

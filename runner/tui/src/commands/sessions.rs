@@ -73,7 +73,7 @@ impl Interface {
     pub(super) fn offer_text(&self, text: Option<String>) {
         self.post(|app| {
             if let Some(text) = text.filter(|_| app.editor.field.is_empty()) {
-                app.editor.set(&Draft { text, zone: None });
+                app.editor.set(&Draft::recalled(text));
             }
         });
     }
