@@ -56,6 +56,16 @@ fn models_json_adds_replaces_and_overrides() {
 }
 
 #[test]
+fn a_whole_number_may_be_written_in_any_way() {
+    let text = r#"{"providers": {"p": {"baseUrl": "http://localhost", "api": "openai-completions", "models": [
+        {"id": "m", "contextWindow": 200000.0, "maxTokens": 8e3, "cost": {"tiers": [{"inputTokensAbove": 1e5}]}}]}}}"#;
+    let all = registry::providers(&ModelsFile::parse(text.into()).unwrap()).unwrap();
+    let model = all.last().unwrap().model("m").unwrap();
+    assert_eq!((model.context_window, model.max_tokens), (200_000, 8_000));
+    assert_eq!(model.cost.tiers[0].input_tokens_above, 100_000);
+}
+
+#[test]
 fn a_model_is_found_by_a_part_of_its_name() {
     let provider = |ids: &[&str]| json!({"baseUrl": "http://localhost", "api": "openai-completions", "models": Vec::from_iter(ids.iter().map(|id| json!({"id": id})))});
     let all = providers(json!({
@@ -113,6 +123,7 @@ fn a_broken_models_json_is_named_and_no_key_is_quoted() {
         (with(json!({"baseUrl": "http://localhost", "models": [{"id": "m"}]})), "has no `api`"),
         (model(json!({"id": "m", "baseUrl": "https://me:sk-secret@host.test"})), "holds a user or a password"),
         (model(json!({"id": "m", "contextWindow": "big"})), "p/m has a wrong `contextWindow`"),
+        (model(json!({"id": "m", "maxTokens": -1.0})), "p/m has a wrong `maxTokens`"),
         (model(json!({"name": "m"})), "has no `id`"),
     ] {
         world.write_agent("models.json", text);

@@ -28,6 +28,15 @@ fn unknown_roles_blocks_and_fields_are_written_back() {
 }
 
 #[test]
+fn an_extensions_estimated_counts_and_times_lose_their_fractions() {
+    let usage = json!({"input": 12.25, "output": 3.0, "reasoning": 1.5, "cacheWrite1h": null});
+    let read = message(json!({"role": "assistant", "usage": usage, "timestamp": 1000.5, "durationMs": 7.9}));
+    let answer = read.as_assistant().unwrap();
+    assert_eq!(answer.usage, Usage { input: 12, output: 3, reasoning: Some(1), ..Usage::default() });
+    assert_eq!((answer.timestamp, answer.duration_ms), (1000, Some(7)));
+}
+
+#[test]
 fn later_system_messages_change_the_prompt_and_the_tools() {
     let tool = |name| json!({"name": name, "description": "", "parameters": {}});
     let messages = [

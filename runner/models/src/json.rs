@@ -1,5 +1,6 @@
 //! Serde support for Pi's JSON, which later releases and extensions add to.
 
+use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serializer};
 use serde_json::Value;
 
@@ -69,6 +70,13 @@ pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializ
     T::deserialize(deserializer).map(Some)
 }
 
+/// Reads an integer, or an optional one, from any number: JavaScript has only one kind. A fraction is dropped.
+pub(crate) fn whole<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    let truncated = value.as_f64().filter(|_| value.is_f64()).map(|number| Value::from(number as i64));
+    T::deserialize(truncated.unwrap_or(value)).map_err(D::Error::custom)
+}
+
 /// Writes a whole number without a fraction, as JavaScript does.
 pub(crate) fn number<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
     let whole = *value as i64;
@@ -92,7 +100,11 @@ pub(crate) use object;
 pub(crate) trait Lenient {
     fn text(&self) -> &str;
     fn items(&self) -> &[Value];
-    fn count(&self) -> u64;
+    fn counted(&self) -> Option<u64>;
+
+    fn count(&self) -> u64 {
+        self.counted().unwrap_or_default()
+    }
 }
 
 impl Lenient for Value {
@@ -104,8 +116,8 @@ impl Lenient for Value {
         self.as_array().map_or(&[], Vec::as_slice)
     }
 
-    fn count(&self) -> u64 {
-        self.as_u64().unwrap_or_default()
+    fn counted(&self) -> Option<u64> {
+        self.as_f64().map(|number| number as u64)
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::{Extra, open_enum, or_default, present};
+use crate::json::{Extra, open_enum, or_default, present, whole};
 use crate::{Body, Content, Model, SystemMessage, ThinkingLevel, ToolCall, Usage, text_of};
 
 open_enum! {
@@ -29,6 +29,7 @@ pub fn now_ms() -> i64 {
 #[serde(default, rename_all = "camelCase")]
 pub struct UserMessage {
     pub content: Body,
+    #[serde(deserialize_with = "whole")]
     pub timestamp: i64,
     #[serde(flatten)]
     pub extra: Extra,
@@ -45,6 +46,7 @@ pub struct AssistantMessage {
     #[serde(deserialize_with = "or_default")]
     pub usage: Usage,
     pub stop_reason: StopReason,
+    #[serde(deserialize_with = "whole")]
     pub timestamp: i64,
     /// The model that answered, when it is not the one asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -57,7 +59,7 @@ pub struct AssistantMessage {
     pub error_message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raw_stop_reason: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "whole", skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
     #[serde(flatten)]
     pub extra: Extra,
@@ -91,8 +93,9 @@ pub struct ToolResultMessage {
     pub usage: Option<Usage>,
     #[serde(deserialize_with = "or_default")]
     pub is_error: bool,
+    #[serde(deserialize_with = "whole")]
     pub timestamp: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "whole", skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
     #[serde(flatten)]
     pub extra: Extra,
@@ -110,6 +113,7 @@ pub struct BashExecutionMessage {
     pub truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub full_output_path: Option<String>,
+    #[serde(deserialize_with = "whole")]
     pub timestamp: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exclude_from_context: Option<bool>,
@@ -127,6 +131,7 @@ pub struct CustomMessage {
     pub display: bool,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub details: Option<Value>,
+    #[serde(deserialize_with = "whole")]
     pub timestamp: i64,
     #[serde(flatten)]
     pub extra: Extra,
@@ -137,6 +142,7 @@ pub struct CustomMessage {
 pub struct BranchSummaryMessage {
     pub summary: String,
     pub from_id: Option<String>,
+    #[serde(deserialize_with = "whole")]
     pub timestamp: i64,
     #[serde(flatten)]
     pub extra: Extra,
@@ -146,7 +152,9 @@ pub struct BranchSummaryMessage {
 #[serde(default, rename_all = "camelCase")]
 pub struct CompactionSummaryMessage {
     pub summary: String,
+    #[serde(deserialize_with = "whole")]
     pub tokens_before: u64,
+    #[serde(deserialize_with = "whole")]
     pub timestamp: i64,
     #[serde(flatten)]
     pub extra: Extra,

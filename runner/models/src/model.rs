@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use crate::json::Extra;
+use crate::json::{Extra, whole};
 use crate::{Prices, ThinkingLevel};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +28,9 @@ pub struct Model {
     pub reasoning: bool,
     pub input: Vec<Modality>,
     pub cost: Prices,
+    #[serde(deserialize_with = "whole")]
     pub context_window: u64,
+    #[serde(deserialize_with = "whole")]
     pub max_tokens: u64,
     /// The provider's word for each level. `None` hides the level.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::Extra;
+use crate::json::{Extra, whole};
 use crate::{Body, Message};
 
 /// A tool as a model sees it.
@@ -44,6 +44,7 @@ pub struct SystemMessage {
     pub tools_added: Vec<Tool>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tools_removed: Vec<ToolReference>,
+    #[serde(deserialize_with = "whole")]
     pub timestamp: i64,
     #[serde(flatten)]
     pub extra: Extra,

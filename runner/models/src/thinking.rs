@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::json::whole;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ThinkingLevel {
@@ -54,10 +56,15 @@ impl fmt::Display for ThinkingLevel {
 
 /// The `thinkingBudgets` setting: tokens for each level, on models that take a budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ThinkingBudgets {
+    #[serde(deserialize_with = "whole")]
     pub minimal: Option<u64>,
+    #[serde(deserialize_with = "whole")]
     pub low: Option<u64>,
+    #[serde(deserialize_with = "whole")]
     pub medium: Option<u64>,
+    #[serde(deserialize_with = "whole")]
     pub high: Option<u64>,
 }
 

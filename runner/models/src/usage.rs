@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::json::{Extra, number};
+use crate::json::{Extra, number, whole};
 
 const COUNTED: &str = "counted";
 
@@ -12,16 +12,21 @@ const COUNTED: &str = "counted";
 #[serde(default, rename_all = "camelCase")]
 pub struct Usage {
     /// Input tokens that were neither read from the cache nor written to it.
+    #[serde(deserialize_with = "whole")]
     pub input: u64,
+    #[serde(deserialize_with = "whole")]
     pub output: u64,
+    #[serde(deserialize_with = "whole")]
     pub cache_read: u64,
+    #[serde(deserialize_with = "whole")]
     pub cache_write: u64,
     /// The part of `cache_write` that is kept for an hour.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "whole", skip_serializing_if = "Option::is_none")]
     pub cache_write_1h: Option<u64>,
     /// The part of `output` that was thinking.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "whole", skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<u64>,
+    #[serde(deserialize_with = "whole")]
     pub total_tokens: u64,
     pub cost: Cost,
     #[serde(flatten)]
@@ -68,6 +73,7 @@ pub struct Prices {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PriceTier {
+    #[serde(deserialize_with = "whole")]
     pub input_tokens_above: u64,
     #[serde(flatten)]
     pub prices: Prices,

@@ -176,13 +176,13 @@ impl Reader {
     /// Counts are totals so far, and an event leaves out those that it does not know.
     fn count(&mut self, counts: &Value, draft: &mut Draft) {
         let usage = &mut self.usage;
-        usage.input = counts["input_tokens"].as_u64().unwrap_or(usage.input);
-        usage.output = counts["output_tokens"].as_u64().unwrap_or(usage.output);
-        usage.cache_read = counts["cache_read_input_tokens"].as_u64().unwrap_or(usage.cache_read);
-        usage.cache_write = counts["cache_creation_input_tokens"].as_u64().unwrap_or(usage.cache_write);
+        usage.input = counts["input_tokens"].counted().unwrap_or(usage.input);
+        usage.output = counts["output_tokens"].counted().unwrap_or(usage.output);
+        usage.cache_read = counts["cache_read_input_tokens"].counted().unwrap_or(usage.cache_read);
+        usage.cache_write = counts["cache_creation_input_tokens"].counted().unwrap_or(usage.cache_write);
         usage.cache_write_1h =
-            counts["cache_creation"]["ephemeral_1h_input_tokens"].as_u64().or(usage.cache_write_1h).or(Some(0));
-        usage.reasoning = counts["output_tokens_details"]["thinking_tokens"].as_u64().or(usage.reasoning);
+            counts["cache_creation"]["ephemeral_1h_input_tokens"].counted().or(usage.cache_write_1h).or(Some(0));
+        usage.reasoning = counts["output_tokens_details"]["thinking_tokens"].counted().or(usage.reasoning);
         draft.usage(usage.clone(), counts["cost"].as_f64());
     }
 }

@@ -121,7 +121,7 @@ fn usage(counts: &Value) -> Usage {
     let details = &counts["prompt_tokens_details"];
     let cached = [&details["cached_tokens"], &counts["prompt_cache_hit_tokens"], &counts["cached_tokens"]];
     let (cache_read, cache_write) =
-        (cached.into_iter().find_map(Value::as_u64).unwrap_or(0), details["cache_write_tokens"].count());
+        (cached.into_iter().find_map(Value::counted).unwrap_or(0), details["cache_write_tokens"].count());
     Usage {
         input: counts["prompt_tokens"].count().saturating_sub(cache_read).saturating_sub(cache_write),
         output: counts["completion_tokens"].count(),
