@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use futures::stream::{self, BoxStream, Stream, StreamExt};
+use futures::stream::{BoxStream, Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -88,10 +88,6 @@ impl Completion {
             message: AssistantMessage::pending(&request.model),
             failure: None,
         }
-    }
-
-    pub fn failed(request: &Request, failure: Failure) -> Self {
-        Self::new(request, stream::iter([Err(failure)]))
     }
 
     /// The answer so far.

@@ -81,10 +81,6 @@ impl Content {
         Self::Text(TextContent { text: text.into(), ..TextContent::default() })
     }
 
-    pub fn image(data: impl Into<String>, mime_type: impl Into<String>) -> Self {
-        Self::Image(ImageContent { data: data.into(), mime_type: mime_type.into(), extra: Extra::new() })
-    }
-
     pub fn as_text(&self) -> Option<&str> {
         match self {
             Self::Text(block) => Some(&block.text),

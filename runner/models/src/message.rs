@@ -233,7 +233,7 @@ impl AssistantMessage {
 }
 
 impl BashExecutionMessage {
-    pub fn to_text(&self) -> String {
+    fn to_text(&self) -> String {
         let mut text = format!("I ran `{}`", self.command);
         if self.output.is_empty() {
             text.push_str(", which printed nothing.");

@@ -84,13 +84,7 @@ fn image(image: &ImageContent) -> Value {
 
 fn message(call: &Call, turn: &Turn) -> Value {
     let (role, content): (_, Vec<Value>) = match turn {
-        Turn::User(parts) => {
-            let blocks = parts.iter().map(|part| match part {
-                Part::Text(part) => text(part),
-                Part::Image(part) => image(part),
-            });
-            ("user", blocks.collect())
-        }
+        Turn::User(parts) => ("user", Part::encode(parts, text, image)),
         Turn::Assistant(said) => ("assistant", said.iter().filter_map(|said| block(call, said)).collect()),
         Turn::Results(outputs) => {
             // An error's content must be text, so its images follow the results.

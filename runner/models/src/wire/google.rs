@@ -19,13 +19,7 @@ pub(super) fn encode(call: &Call) -> Value {
     };
     for turn in &transcript.turns {
         match turn {
-            Turn::User(parts) => {
-                let parts = parts.iter().map(|part| match part {
-                    Part::Text(text) => object! {"text": &**text},
-                    Part::Image(part) => image(part),
-                });
-                add("user", parts.collect());
-            }
+            Turn::User(parts) => add("user", Part::encode(parts, |text| object! {"text": text}, image)),
             Turn::Assistant(said) => add("model", model_parts(said, modern)),
             Turn::Results(outputs) => {
                 add("user", outputs.iter().map(|output| result(output, modern)).collect());

@@ -23,13 +23,7 @@ pub(super) fn encode(call: &Call, headers: &mut Headers) -> Value {
     }
     for turn in &transcript.turns {
         match turn {
-            Turn::User(parts) => {
-                let parts = parts.iter().map(|part| match part {
-                    Part::Text(part) => text(part),
-                    Part::Image(part) => image(part),
-                });
-                input.push(object! {"role": "user", "content": Vec::from_iter(parts)});
-            }
+            Turn::User(parts) => input.push(object! {"role": "user", "content": Part::encode(parts, text, image)}),
             Turn::Assistant(said) => {
                 // Reasoning is refused unless an item follows it.
                 let end = said.iter().rposition(|said| !matches!(said, Said::Thinking(_))).map_or(0, |last| last + 1);
@@ -39,14 +33,10 @@ pub(super) fn encode(call: &Call, headers: &mut Headers) -> Value {
         }
     }
     let tools = transcript.tools.iter().map(|tool| {
-        object! {
-            "type": "function",
-            "name": tool.name.as_str(),
-            "description": tool.description.as_str(),
-            "parameters": tool.schema(),
-            // Left out, this would mean true, which takes only a part of JSON Schema.
-            "strict": model.flag("supportsStrictMode", true).then_some(false),
-        }
+        // Left out, `strict` would mean true, which takes only a part of JSON Schema.
+        let mut function = tool.function(model.flag("supportsStrictMode", true).then_some(false));
+        function["type"] = "function".into();
+        function
     });
     let reasoning = object! {"effort": call.effort().unwrap_or("none"), "summary": call.thinks().then_some("auto")};
     let takes_retention = !model.flag("supportsExplicitPromptCacheMode", false);

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::json::object;
 use crate::{
     AssistantMessage, Body, Content, ImageContent, Message, Model, SystemMessage, ThinkingContent, Tool, ToolCall,
     ToolResultMessage,
@@ -178,6 +179,17 @@ fn outputs<'a>(model: &Model, said: &[Said<'a>], later: &'a [Arc<Message>]) -> V
     outputs.collect()
 }
 
+impl Part<'_> {
+    /// The parts as a format's blocks.
+    pub fn encode(parts: &[Self], text: fn(&str) -> Value, image: fn(&ImageContent) -> Value) -> Vec<Value> {
+        let block = |part: &Self| match part {
+            Self::Text(part) => text(part),
+            Self::Image(part) => image(part),
+        };
+        parts.iter().map(block).collect()
+    }
+}
+
 impl Said<'_> {
     /// A turn of thinking alone is refused by some providers and of use to none.
     fn is_visible(&self) -> bool {
@@ -234,6 +246,16 @@ impl Tool {
         schema.insert("type".into(), "object".into());
         schema.entry("properties").or_insert_with(|| Value::Object(Default::default()));
         schema.into()
+    }
+
+    /// A function's declaration in both of OpenAI's APIs.
+    pub(super) fn function(&self, strict: Option<bool>) -> Value {
+        object! {
+            "name": self.name.as_str(),
+            "description": self.description.as_str(),
+            "parameters": self.schema(),
+            "strict": strict,
+        }
     }
 }
 

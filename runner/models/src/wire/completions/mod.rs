@@ -22,7 +22,8 @@ pub(super) fn encode(call: &Call, headers: &mut Headers) -> Value {
 
     let mut messages = messages(call, &dialect);
     let strict = model.flag("supportsStrictMode", false).then_some(false);
-    let mut tools: Vec<Value> = transcript.tools.iter().map(|it| tool(it, strict)).collect();
+    let tool = |tool: &Tool| object! {"type": "function", "function": tool.function(strict)};
+    let mut tools: Vec<Value> = transcript.tools.iter().map(tool).collect();
     if let Some(marker) = call.cache_control().filter(|_| dialect.marks_cache) {
         mark_cache(&marker, &mut messages, &mut tools);
     }
@@ -57,16 +58,6 @@ pub(super) fn encode(call: &Call, headers: &mut Headers) -> Value {
     body
 }
 
-fn tool(tool: &Tool, strict: Option<bool>) -> Value {
-    let function = object! {
-        "name": tool.name.as_str(),
-        "description": tool.description.as_str(),
-        "parameters": tool.schema(),
-        "strict": strict,
-    };
-    object! {"type": "function", "function": function}
-}
-
 fn text(text: &str) -> Value {
     object! {"type": "text", "text": text}
 }
@@ -91,13 +82,7 @@ fn messages(call: &Call, dialect: &Dialect) -> Vec<Value> {
     };
     for turn in &transcript.turns {
         match turn {
-            Turn::User(parts) => {
-                let parts = parts.iter().map(|part| match part {
-                    Part::Text(part) => text(part),
-                    Part::Image(part) => image(part),
-                });
-                user(&mut messages, parts.collect());
-            }
+            Turn::User(parts) => user(&mut messages, Part::encode(parts, text, image)),
             Turn::Assistant(said) => messages.push(assistant(call, dialect, said)),
             Turn::Results(outputs) => {
                 messages.extend(outputs.iter().map(|output| result(call, output)));
