@@ -19,3 +19,15 @@ fn a_mistake_in_the_arguments_exits_with_two() {
     world.pi(&["--fork", "abc", "-c"]).exits(2).says("--continue");
     world.pi(&["--approve", "-na"]).exits(2).says("--no-approve");
 }
+
+#[test]
+fn a_command_counts_only_as_the_first_word() {
+    let world = World::without_image();
+    let package = world.write("package/extensions/a.ts", "");
+    let (package, other) = (package.to_str().unwrap(), world.root.join("other"));
+    world.pi(&["--help", "install", package]).ok().says("Usage: pi [OPTIONS]");
+    world.pi(&["list", "-na"]).ok().says("No packages");
+
+    world.pi(&["--agent-dir", other.to_str().unwrap(), "install", package]).ok();
+    assert_eq!(world.pi(&[&format!("--agent-dir={}", other.display()), "list", "--json"]).json()[0]["source"], package);
+}

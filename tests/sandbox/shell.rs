@@ -16,6 +16,8 @@ fn the_shell_runs_commands_in_the_tools_zone() {
     assert_eq!(world.read("made"), "tools\n");
     assert_eq!(world.pi(&["sandbox", "shell", "sh", "-c", "cat ~/mark"]).ok().stdout, "kept\n");
     world.pi(&["sandbox", "shell", "--ephemeral", "sh", "-c", "cat ~/mark"]).fails("No such file");
+    assert_eq!(world.pi(&["sandbox", "shell", "echo", "x", "-na", "-nc"]).ok().stdout, "x -na -nc\n");
+    assert_eq!(world.pi(&["sandbox", "shell", "-na", "echo", "x", "-na"]).ok().stdout, "x -na\n");
 
     let tools = "git --version && rg --version && curl --version && make --version && npm --version && node -p 6*7 && \
                  python3 -m venv /tmp/venv && echo 'int main(){}' | cc -x c - -o /tmp/program && /tmp/program";

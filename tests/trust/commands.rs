@@ -21,6 +21,15 @@ fn status(world: &World, path: &str) -> Value {
 }
 
 #[test]
+fn a_folder_before_the_action_decides_nothing() {
+    let world = world();
+    world.sh("cp -a . ../copy");
+    world.pi(&["trust", "../copy", "allow"]).exits(2).says("pi trust allow PATH");
+    assert_eq!(world.pi(&["trust", "list", "--json"]).ok().json(), json!([]));
+    assert_eq!(world.pi(&["trust", "../copy", "--json"]).ok().json()["path"], json!(world.root.join("copy")));
+}
+
+#[test]
 fn a_grant_is_for_one_path_and_one_content() {
     let world = world();
     world.init_repository();

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use picket_agent::extensions::Summary;
 use picket_policy::Level;
 use picket_sandbox::workspace::Workspace;
@@ -14,6 +14,7 @@ use picket_trust::tree::printable;
 use serde_json::json;
 
 use super::audit::local_time;
+use crate::arguments::Usage;
 use crate::modes::interactive::on_terminal;
 use crate::modes::interactive::trust::browse;
 use crate::output::{self, Format};
@@ -24,8 +25,8 @@ use crate::wiring::probe::probe;
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
-    #[command(flatten)]
-    target: Target,
+    /// The project's folder, for its status [default: .]
+    path: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
 }
@@ -70,7 +71,12 @@ enum Action {
 }
 
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let Args { action, target, format } = args;
+    let Args { action, path, format } = args;
+    ensure!(
+        path.is_none() || action.is_none(),
+        Usage("the folder goes after the action, as in `pi trust allow PATH`".to_owned())
+    );
+    let target = Target { path: path.unwrap_or_else(|| ".".into()) };
     let trust = Trust::new(paths, &Audit::new(paths));
     match action.unwrap_or(Action::Status(target)) {
         Action::Status(target) => show_status(&trust.status(&read_project(&target.path, paths)?)?, format)?,

@@ -1,9 +1,11 @@
-//! The command line. It is Pi's, which has short flags of several letters and lets extensions add long ones.
+//! The command line's flags and their help.
 
-use std::ffi::OsString;
+mod reading;
+
 use std::path::PathBuf;
 
-use clap::{ArgAction, CommandFactory, Parser};
+use clap::{ArgAction, Parser};
+use picket_models::ThinkingLevel;
 use picket_policy::Level;
 
 use crate::commands::Command;
@@ -83,7 +85,7 @@ pub struct ModelFlags {
     #[arg(long, value_name = "KEY")]
     pub api_key: Option<String>,
     /// How much the model thinks
-    #[arg(long, value_name = "LEVEL", value_parser = ["off", "minimal", "low", "medium", "high", "xhigh", "max"])]
+    #[arg(long, value_name = "LEVEL", value_parser = ThinkingLevel::ALL.map(ThinkingLevel::as_str))]
     pub thinking: Option<String>,
     /// The models to cycle through
     #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
@@ -172,7 +174,7 @@ pub struct ResourceFlags {
     /// Add to the system prompt
     #[arg(long, value_name = "TEXT|PATH", allow_hyphen_values = true)]
     pub append_system_prompt: Vec<String>,
-    /// Start with this theme: dark or light
+    /// Start with this theme: system, dark, light, or one of your own
     #[arg(long, value_name = "NAME")]
     pub use_theme: Option<String>,
 }
@@ -232,80 +234,4 @@ pub struct LackingFlags {
     no_themes: bool,
     #[arg(long, hide = true)]
     no_mcp: bool,
-}
-
-const LONG_FORMS: [(&str, &str); 8] = [
-    ("-xt", "--exclude-tools"),
-    ("-nbt", "--no-builtin-tools"),
-    ("-nt", "--no-tools"),
-    ("-ne", "--no-extensions"),
-    ("-ns", "--no-skills"),
-    ("-np", "--no-prompt-templates"),
-    ("-nc", "--no-context-files"),
-    ("-na", "--no-approve"),
-];
-
-impl Cli {
-    /// Parses the process's arguments, or exits with the usage.
-    pub fn from_env() -> Self {
-        let definition = Self::command();
-        let mut given = std::env::args_os().skip(1).peekable();
-        let mut known: Vec<OsString> = vec!["pi".into()];
-        let mut words = Vec::new();
-        let mut extension_flags = Vec::new();
-        let mut wants_help = false;
-        let (mut in_subcommand, mut in_run) = (false, false);
-        while let Some(argument) = given.next() {
-            let text = argument.to_string_lossy();
-            let text = LONG_FORMS.iter().find(|(short, _)| *short == text).map_or(&*text, |(_, long)| long);
-            if text == "--" {
-                if in_subcommand {
-                    known.push(argument)
-                } else {
-                    words.extend(given.by_ref())
-                }
-                known.extend(given.by_ref());
-            } else if in_subcommand || (!in_run && definition.find_subcommand(text).is_some()) {
-                in_subcommand = true;
-                known.push(if text.starts_with("--no-") { text.into() } else { argument });
-            } else if matches!(text, "-h" | "--help") {
-                wants_help = true;
-            } else if !text.starts_with('-') || text.starts_with("---") {
-                // As in Pi, a command's name is a prompt anywhere but first, and front matter is no flag.
-                in_run = true;
-                words.push(argument);
-            } else {
-                let (flag, value) = text.split_once('=').map_or((text, None), |(flag, value)| (flag, Some(value)));
-                let is_value = |next: &OsString| !next.to_string_lossy().starts_with(['-', '@']);
-                in_run |= flag != "--agent-dir";
-                match (find_flag(&definition, flag), flag.strip_prefix("--")) {
-                    (None, Some(name)) => {
-                        let next = || given.next_if(is_value).map(|next| next.to_string_lossy().into_owned());
-                        extension_flags.push((name.to_owned(), value.map(str::to_owned).or_else(next)));
-                    }
-                    (Some(found), _) if value.is_none() && found.get_action().takes_values() => {
-                        let optional = found.get_num_args().is_some_and(|range| range.min_values() == 0);
-                        known.push(text.into());
-                        known.extend(given.next_if(|next| !optional || is_value(next)));
-                    }
-                    _ => known.push(text.into()),
-                }
-            }
-        }
-        if !words.is_empty() {
-            known.push("--".into());
-            known.append(&mut words);
-        }
-        let mut cli = Self::parse_from(known);
-        cli.run.extension_flags = extension_flags;
-        cli.run.wants_help = wants_help;
-        cli
-    }
-}
-
-fn find_flag<'a>(definition: &'a clap::Command, flag: &str) -> Option<&'a clap::Arg> {
-    definition.get_arguments().find(|known| match flag.strip_prefix("--") {
-        Some(long) => known.get_long() == Some(long),
-        None => known.get_short().is_some_and(|short| flag == format!("-{short}")),
-    })
 }
