@@ -1,0 +1,215 @@
+//! The packages that one settings file names: the user's, the team's or the project's.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use picket_agent::host_files::{HostFiles, normalize};
+use picket_agent::packages::{Owner, Package, Source};
+use picket_agent::settings::{PackageSetting, SettingsFile, SettingsStore};
+use picket_policy::Policy;
+use picket_sandbox::workspace::Workspace;
+use picket_trust::paths::Paths;
+use picket_trust::project::{Project, Request, Resources};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::launch::current_folder;
+use crate::output;
+use crate::wiring::policy::{Layers, with_project};
+use crate::wiring::{Run, fallback};
+
+pub struct Shelf {
+    pub owner: Owner,
+    /// The folder of the settings file, from which its relative paths start.
+    base: PathBuf,
+    files: HostFiles,
+    /// The one that `policy` was merged for.
+    pub workspace: PathBuf,
+    pub policy: Policy,
+    pub packages: Vec<PackageSetting>,
+    /// A project's snapshot, if its resources load.
+    approved: Option<Resources>,
+}
+
+#[derive(Serialize)]
+pub struct Listed {
+    pub source: String,
+    pub scope: &'static str,
+    pub filtered: bool,
+    pub installed: bool,
+    pub version: Option<String>,
+    pub path: PathBuf,
+}
+
+impl Shelf {
+    /// The one that `install` and `remove` change.
+    pub async fn to_change(run: &Run, local: bool) -> anyhow::Result<Self> {
+        if local { Self::project(run).await } else { Ok(Self::own(run)?.remove(0)) }
+    }
+
+    /// The user's, then the team's if there is a profile. They work from any folder, also one that is no workspace.
+    fn own(run: &Run) -> anyhow::Result<Vec<Self>> {
+        let layers = Layers::read(&run.paths)?;
+        let workspace = Workspace::of(Path::new("."), &run.paths)?.root.root().to_owned();
+        let policy = layers.merge(&run.paths, &workspace);
+        let team = layers.profile.as_ref().map(|profile| profile.root());
+        let settings = SettingsStore::load(&run.paths, team)?;
+        let shelf = |owner, base: &Path, packages| Self {
+            owner,
+            base: base.to_owned(),
+            files: HostFiles::default(),
+            workspace: workspace.clone(),
+            policy: policy.clone(),
+            packages,
+            approved: None,
+        };
+        let user = shelf(Owner::User, &run.paths.agent, settings.user_resources().packages);
+        let team = team.map(|team| shelf(Owner::Team, team, settings.team_resources().packages));
+        Ok([user].into_iter().chain(team).collect())
+    }
+
+    /// The project's. It has no packages unless the trust decision lets its resources load.
+    async fn project(run: &Run) -> anyhow::Result<Self> {
+        let (workspace, profile, policy) = run.before_trust(Path::new("."))?;
+        let settings = SettingsStore::load(&run.paths, profile.as_ref().map(|profile| profile.root()))?;
+        let request = Request {
+            path: &workspace.cwd,
+            project: Project::read(&workspace.root, &workspace.cwd, &policy, &run.paths),
+            flag: run.flags.sandbox.trust.level(),
+            fallback: fallback(&settings),
+            handler: Box::pin(async { None }),
+            previous: None,
+            user: &*run.front,
+        };
+        let decision = run.trust.decide(request).await?;
+        decision.resources().map(|project| settings.add_project(project)).transpose()?;
+        Ok(Self {
+            owner: Owner::Project { folder: workspace.cwd.clone(), level: decision.level() },
+            base: workspace.cwd.join(".pi"),
+            files: HostFiles::for_workspace(&workspace.root, &policy, &run.paths),
+            workspace: workspace.root.root().to_owned(),
+            policy: with_project(policy, &run.paths, &decision)?,
+            packages: settings.project_resources().packages,
+            approved: decision.resources().cloned(),
+        })
+    }
+
+    pub async fn all(run: &Run) -> anyhow::Result<Vec<Self>> {
+        let mut shelves = Self::own(run)?;
+        let is_workspace = Workspace::of(Path::new("."), &run.paths)?.check(&run.paths).is_ok();
+        if is_workspace && Path::new(".pi/settings.json").symlink_metadata().is_ok() {
+            let mut project = Self::project(run).await?;
+            // What the user or the team names too loads as theirs.
+            let is_own = |spec: &str| !shelves.iter().any(|shelf| shelf.names_remote(spec, &run.paths));
+            project.packages.retain(|package| is_own(package.source()));
+            shelves.push(project);
+        }
+        Ok(shelves)
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.base.join("settings.json")
+    }
+
+    /// The file's entries as they are now, whether they load or not.
+    pub fn written(&self) -> anyhow::Result<Vec<PackageSetting>> {
+        Ok(SettingsFile::read(&self.files, &self.file())?.resources.packages)
+    }
+
+    pub fn package(&self, spec: &str, paths: &Paths) -> Option<Package> {
+        match Source::parse(spec) {
+            Ok(Source::Remote(remote)) => Some(Package::new(spec, remote, self.owner.clone(), paths)),
+            _ => None,
+        }
+    }
+
+    fn names_remote(&self, spec: &str, paths: &Paths) -> bool {
+        let identity = |spec| self.package(spec, paths).map(|package| package.remote.identity());
+        identity(spec).is_some() && self.packages.iter().any(|own| identity(own.source()) == identity(spec))
+    }
+
+    /// The entries that `source` means, as typed in the current folder or as the settings have it.
+    pub fn named(&self, source: &str, paths: &Paths) -> anyhow::Result<Vec<String>> {
+        let identity = identify(source, &current_folder()?, paths);
+        let specs = self.packages.iter().map(PackageSetting::source);
+        Ok(specs
+            .filter(|spec| *spec == source || identify(spec, &self.base, paths) == identity)
+            .map(str::to_owned)
+            .collect())
+    }
+
+    /// How these settings name a local package. A project's entry is relative, so that it holds in every clone.
+    pub fn local_entry(&self, path: &Path) -> anyhow::Result<String> {
+        ensure!(self.files.kind(path)?.is_some(), "{} does not exist", path.display());
+        if self.owner == Owner::User {
+            return Ok(path.to_string_lossy().into_owned());
+        }
+        let real = self.files.resolve(path)?;
+        ensure!(
+            self.files.confined_root(&real).is_some(),
+            "a project cannot name {}, outside its workspace",
+            path.display()
+        );
+        let shared = self.base.iter().zip(&real).take_while(|(one, other)| one == other).count();
+        let relative: PathBuf =
+            self.base.iter().skip(shared).map(|_| "..".as_ref()).chain(real.iter().skip(shared)).collect();
+        Ok(Path::new(if relative.starts_with("..") { "" } else { "." }).join(relative).to_string_lossy().into_owned())
+    }
+
+    /// An entry for the same package is replaced, and keeps its filters.
+    pub fn add(&self, spec: &str, paths: &Paths) -> anyhow::Result<()> {
+        let identity = identify(spec, &self.base, paths);
+        self.edit(|packages| {
+            match packages.iter_mut().find(|entry| identify(source_of(entry), &self.base, paths) == identity) {
+                Some(Value::Object(filtered)) => _ = filtered.insert("source".to_owned(), spec.into()),
+                Some(entry) => *entry = spec.into(),
+                None => packages.push(spec.into()),
+            }
+        })
+    }
+
+    pub fn remove(&self, specs: &[String]) -> anyhow::Result<()> {
+        self.edit(|packages| packages.retain(|entry| !specs.iter().any(|spec| spec == source_of(entry))))
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Vec<Value>)) -> anyhow::Result<()> {
+        SettingsFile::update(&self.files, &self.file(), |fields| {
+            let mut packages = fields.get("packages").and_then(Value::as_array).cloned().unwrap_or_default();
+            change(&mut packages);
+            fields.insert("packages".to_owned(), packages.into());
+        })?;
+        if self.owner != Owner::User {
+            output::note("The project's settings have changed. Approve them with `pi trust allow`.");
+        }
+        Ok(())
+    }
+
+    pub fn describe(&self, spec: &str, filtered: bool, paths: &Paths) -> Listed {
+        let scope = match self.owner {
+            Owner::User | Owner::ThisRun => "user",
+            Owner::Team => "team",
+            Owner::Project { .. } => "project",
+        };
+        let package = self.package(spec, paths).map(|package| self.approved.iter().fold(package, Package::or_as_in));
+        let (installed, version, path) = match package {
+            Some(package) => (package.is_installed(), package.version(), package.dir()),
+            None => {
+                let path = normalize(&self.base.join(paths.expand(spec)));
+                (self.files.kind(&path).is_ok_and(|kind| kind.is_some()), None, path)
+            }
+        };
+        Listed { source: spec.to_owned(), scope, filtered, installed, version, path }
+    }
+}
+
+/// What is the same for two ways to write one package.
+fn identify(spec: &str, base: &Path, paths: &Paths) -> String {
+    match Source::parse(spec) {
+        Ok(Source::Remote(remote)) => remote.identity(),
+        _ => normalize(&base.join(paths.expand(spec))).to_string_lossy().into_owned(),
+    }
+}
+
+fn source_of(entry: &Value) -> &str {
+    entry.as_str().or(entry["source"].as_str()).unwrap_or_default()
+}
