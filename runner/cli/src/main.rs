@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+mod input;
 mod launch;
 mod modes;
 mod output;

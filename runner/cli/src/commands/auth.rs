@@ -1,19 +1,18 @@
 //! `pi auth`: providers' keys, in the OS keyring.
 
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io::{self, BufRead, Read};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::bail;
 use async_trait::async_trait;
 use picket_agent::inference::{Inference, LoginError, LoginUi, ProviderStatus, ResolveError, Setup};
 use picket_models::Model;
-use picket_trust::files;
 use picket_trust::keyring::{Keyring, KeyringError};
 use picket_trust::paths::Paths;
-use secrecy::SecretString;
 use serde_json::json;
 
+use crate::input;
 use crate::launch::current_folder;
 use crate::output::{self, Format};
 use crate::wiring::Run;
@@ -148,7 +147,8 @@ async fn login(inference: &Inference, paths: &Paths, provider: &str, api_key: bo
     }
     let origin = status.origin.ok_or_else(unknown)?;
     output::note(format!("The key for {provider} will be sent only to {origin}."));
-    inference.login(provider, read_key()?).await?;
+    let key = input::hidden("API key: ", INPUT_LIMIT)?.ok_or(LoginError::NotAKey)?;
+    inference.login(provider, key.into()).await?;
     output::line(format!("Stored the key for {provider} in the keyring, bound to {origin}."));
     Ok(())
 }
@@ -159,16 +159,6 @@ pub fn without_keyring(error: KeyringError, provider: Option<ProviderStatus>) ->
     anyhow::anyhow!(
         "{error}.\nInstead, {variable}give `apiKey` in models.json as \"$VAR\" or \"!command\", or pass --api-key"
     )
-}
-
-fn read_key() -> anyhow::Result<SecretString> {
-    if io::stdin().is_terminal() {
-        return Ok(rpassword::prompt_password("API key: ").context("cannot read the key")?.into());
-    }
-    let mut bytes = Vec::new();
-    io::stdin().take(INPUT_LIMIT).read_to_end(&mut bytes).context("cannot read standard input")?;
-    ensure!((bytes.len() as u64) < INPUT_LIMIT, LoginError::NotAKey);
-    Ok(files::decode(&bytes).into())
 }
 
 async fn logout(inference: &Inference, provider: &str) -> anyhow::Result<()> {

@@ -1,6 +1,5 @@
 //! `pi image`: builds the sandbox image and shows its state.
 
-use std::env;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use picket_trust::user::{Question, Topic, User};
 use picket_tui::text::Clean;
 use serde_json::json;
 
+use crate::launch::current_folder;
 use crate::output::{self, Format};
 use crate::wiring::policy::Layers;
 
@@ -37,7 +37,7 @@ enum Action {
 }
 
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let workspace = Workspace::of(&env::current_dir()?, paths)?;
+    let workspace = Workspace::of(&current_folder()?, paths)?;
     let policy = Layers::read(paths)?.merge(paths, workspace.root.root());
     let base = base_of(&policy);
     let engine = Engine::connect(paths)?;

@@ -1,21 +1,20 @@
 //! `pi secret`: the values of policy's secrets, in the OS keyring.
 
-use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use picket_policy::{SecretSource, Variable};
-use picket_trust::files;
 use picket_trust::keyring::{Credential, Item, Keyring};
 use picket_trust::paths::Paths;
 use secrecy::SecretString;
 use serde::Serialize;
 
 use super::policy::InForce;
+use crate::input;
 use crate::output::{self, Format};
 
 /// More than any server takes in a header.
-const LONGEST: usize = 16 << 10;
+const LONGEST: u64 = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -72,14 +71,8 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
 }
 
 fn read_value(name: &Variable) -> anyhow::Result<SecretString> {
-    let text = if io::stdin().is_terminal() {
-        rpassword::prompt_password(format!("Value of {name}: ")).context("cannot read the value")?
-    } else {
-        let mut bytes = Vec::new();
-        io::stdin().take(LONGEST as u64 + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
-        ensure!(bytes.len() <= LONGEST, "the value is over the limit of {LONGEST} bytes. Nothing was stored");
-        files::decode(&bytes)
-    };
+    let text = input::hidden(&format!("Value of {name}: "), LONGEST)?;
+    let text = text.with_context(|| format!("the value is over the limit of {LONGEST} bytes. Nothing was stored"))?;
     match text.trim() {
         "" => bail!("the value is empty. Type it at the prompt, or pipe it in"),
         value if value.contains(char::is_control) => {

@@ -1,6 +1,6 @@
 //! Print mode and JSON mode: run the given prompts, write the answer or every event, and exit.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,11 +12,11 @@ use picket_agent::events::Event;
 use picket_agent::extensions::{Answer, Dialog, ExtensionError, ExtensionUi, Mode, Origin, UiUpdate};
 use picket_agent::{Agent, Prompt};
 use picket_models::{Content, Message, StopReason};
-use picket_trust::files::decode;
 use picket_trust::user::{Notice, Question, User};
 use picket_tui::text::Clean;
 
-use super::stream::{Stream, say, say_for};
+use super::stream::{Stream, note_for};
+use crate::{input, output};
 
 const INPUT_LIMIT: u64 = 16 << 20;
 
@@ -33,14 +33,13 @@ pub fn piped_input() -> anyhow::Result<Option<String>> {
     if io::stdin().is_terminal() {
         return Ok(None);
     }
-    let mut bytes = Vec::new();
-    io::stdin().take(INPUT_LIMIT + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
-    ensure!(
-        bytes.len() as u64 <= INPUT_LIMIT,
-        "the piped input is over the limit of {} MiB. Save it in the project and name the file in the prompt",
-        INPUT_LIMIT >> 20
-    );
-    Ok(Some(decode(&bytes).trim().to_owned()).filter(|text| !text.is_empty()))
+    let text = input::piped(INPUT_LIMIT)?.with_context(|| {
+        let limit = INPUT_LIMIT >> 20;
+        format!(
+            "the piped input is over the limit of {limit} MiB. Save it in the project and name the file in the prompt"
+        )
+    })?;
+    Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
 }
 
 /// Nobody answers questions here. Notices go to standard error.
@@ -117,17 +116,17 @@ impl Front {
         match event {
             Event::Failed { error } => {
                 self.failed.store(true, Ordering::Relaxed);
-                say(error);
+                output::note(error);
             }
             _ if self.format == Format::Json && event.is_pi() => self.stream.record(event),
             Event::AutoRetryStart(retry) => {
                 let seconds = retry.delay_ms as f64 / 1000.0;
-                say(&format!(
+                output::note(format!(
                     "{}\nRetry {} of {} in {seconds} s.",
                     retry.error_message, retry.attempt, retry.max_attempts
                 ));
             }
-            Event::CompactionEnd { error_message: Some(error), .. } => say(error),
+            Event::CompactionEnd { error_message: Some(error), .. } => output::note(error),
             _ => {}
         }
     }
@@ -144,7 +143,7 @@ impl User for Front {
     }
 
     fn tell(&self, notice: Notice) {
-        say(&notice.text);
+        output::note(&notice.text);
     }
 }
 
@@ -165,16 +164,16 @@ impl ExtensionUi for Front {
         // Every line carries the extension's name, so that none can pass for the host's.
         if let UiUpdate::Notify { message, .. } = update {
             let name = Clean::line(&origin.name());
-            Clean::plain(&message).as_str().lines().for_each(|line| say(&format!("[{name}] {line}")));
+            Clean::plain(&message).as_str().lines().for_each(|line| output::note(format!("[{name}] {line}")));
         }
     }
 
     fn print(&self, zone: picket_policy::Zone, text: &str) {
-        say_for(zone, text);
+        note_for(zone, text);
     }
 
     fn report(&self, error: ExtensionError) {
         self.failed.fetch_or(error.event == "command", Ordering::Relaxed);
-        say(&format!("Extension error ({}): {}", error.extension_path, error.error));
+        output::note(format!("Extension error ({}): {}", error.extension_path, error.error));
     }
 }

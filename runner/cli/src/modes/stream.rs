@@ -9,6 +9,8 @@ use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::output;
+
 /// How long a run has to wind down once it is told to stop. Its containers are removed either way.
 pub const GRACE: Duration = Duration::from_secs(10);
 
@@ -77,7 +79,7 @@ impl Stream {
 
     fn fail(&self, cause: &dyn std::error::Error) {
         if self.stop(1) {
-            say(&format!("Cannot write to standard output: {cause}. The run is stopped; its session is kept."));
+            output::note(format!("Cannot write to standard output: {cause}. The run is stopped; its session is kept."));
         }
     }
 
@@ -90,11 +92,6 @@ impl Stream {
 }
 
 /// Writes a zone's console output to standard error. Every line names the zone, so that none can pass for the host's.
-pub fn say_for(zone: picket_policy::Zone, text: &str) {
-    text.lines().for_each(|line| say(&format!("[{zone} zone] {line}")));
-}
-
-/// Writes a cleaned line to standard error, if that is still open.
-pub fn say(text: &str) {
-    let _ = writeln!(io::stderr().lock(), "{}", picket_tui::text::Clean::plain(text));
+pub fn note_for(zone: picket_policy::Zone, text: &str) {
+    text.lines().for_each(|line| output::note(format!("[{zone} zone] {line}")));
 }

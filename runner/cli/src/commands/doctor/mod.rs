@@ -18,6 +18,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::image;
+use crate::launch::current_folder;
 use crate::output::{self, Format};
 use crate::wiring::Console;
 use crate::wiring::policy::Layers;
@@ -70,7 +71,7 @@ impl Report {
 
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let canary = canaries::plant_variable()?;
-    let workspace = Workspace::of(&env::current_dir()?, paths)?;
+    let workspace = Workspace::of(&current_folder()?, paths)?;
     let root = workspace.root.root();
     let mut report = Report::default();
     let usable =

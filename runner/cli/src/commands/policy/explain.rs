@@ -1,8 +1,9 @@
 //! `pi policy explain`: one verdict and its rule. It looks no name up and connects to nothing.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Context;
+use picket_agent::host_files::normalize;
 use picket_policy::{Access, Endpoint, Policy, Remedy, RequestPath, Verdict};
 use picket_sandbox::workspace::host_run_paths;
 use picket_trust::paths::Paths;
@@ -96,14 +97,7 @@ fn network_notes(policy: &Policy, endpoint: &Endpoint) -> Vec<String> {
 
 /// Reading, then writing.
 fn path_verdicts(here: &InForce, path: &Path) -> anyhow::Result<Vec<Verdict>> {
-    let mut whole = PathBuf::new();
-    for component in std::path::absolute(path).context("the path is empty")?.components() {
-        if component == Component::ParentDir {
-            whole.pop();
-        } else {
-            whole.push(component);
-        }
-    }
+    let whole = normalize(&std::path::absolute(path).context("the path is empty")?);
     let inside = whole.strip_prefix(here.workspace.root.root()).ok();
     let verdict = |access| match inside {
         Some(relative) if access == Access::Write && is_host_run(relative) => {

@@ -4,9 +4,9 @@ mod allow;
 mod explain;
 pub mod registry;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use picket_policy::{Layer, Level, Place, Policy, PolicyFile, Preset, Requests};
@@ -18,6 +18,7 @@ use picket_trust::paths::Paths;
 use picket_trust::project::{Project, Trust};
 use serde_json::json;
 
+use crate::launch::current_folder;
 use crate::output::{self, Format};
 use crate::wiring::policy::{Layers, read};
 
@@ -85,7 +86,7 @@ pub struct InForce {
 
 impl InForce {
     pub fn here(paths: &Paths) -> anyhow::Result<Self> {
-        let cwd = env::current_dir().context("the current folder is gone")?;
+        let cwd = current_folder()?;
         let workspace = Workspace::of(&cwd, paths)?;
         let policy = Layers::read(paths)?.merge(paths, workspace.root.root());
         let mut here = Self { policy, workspace, unloaded: None };
@@ -146,7 +147,7 @@ fn check_file(path: &Path, layer: Option<&str>, paths: &Paths, format: Format) -
     let file = read(layer, path)?.with_context(|| format!("{} does not exist", path.display()))?;
     let policy = match layer {
         Layer::Project => {
-            let cwd = env::current_dir()?;
+            let cwd = current_folder()?;
             Layers::read(paths)?.merge(paths, &cwd).with_project(&file, &paths.home, Requests::Granted)
         }
         _ => Policy::merge(&[file], Place::outside_projects(&paths.home)),

@@ -1,6 +1,5 @@
 //! `pi sandbox shell`: the tools zone, for the user.
 
-use std::env;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
@@ -31,7 +30,7 @@ pub struct Args {
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let run = Run::for_command(paths, args.sandbox);
     let session = async {
-        let plan = run.plan(&env::current_dir()?, Occasion::Startup).await?;
+        let plan = run.plan(&launch::current_folder()?, Occasion::Startup).await?;
         let ground = run.ground(&plan.workspace, &plan.policy, plan.profile.as_ref()).await?;
         let zone = ground.sandbox.start(ground.spec(Zone::Tools, Level::Trusted));
         let code = converse(&ground.sandbox, &zone, args.command, plan.workspace.cwd.display().to_string()).await?;

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::Front;
-use crate::modes::stream::say_for;
+use crate::modes::stream::note_for;
 
 /// The questions that wait for an answer.
 #[derive(Default)]
@@ -142,7 +142,7 @@ impl ExtensionUi for Front {
     }
 
     fn print(&self, zone: Zone, text: &str) {
-        say_for(zone, text);
+        note_for(zone, text);
     }
 
     fn report(&self, error: ExtensionError) {

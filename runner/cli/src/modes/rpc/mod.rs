@@ -18,7 +18,8 @@ use tokio_util::task::TaskTracker;
 
 use self::commands::Reply;
 use self::dialogs::Open;
-use super::stream::{Stream, say};
+use super::stream::Stream;
+use crate::output;
 
 /// The longest command. It has room for a prompt with several images.
 const LINE_LIMIT: u64 = 64 << 20;
@@ -38,7 +39,7 @@ impl Front {
         let reader = Arc::clone(&front);
         std::thread::spawn(move || {
             if let Err(error) = reader.read(&sender) {
-                say(&format!("Cannot read standard input: {error}"));
+                output::note(format!("Cannot read standard input: {error}"));
             }
             reader.open.close();
         });
