@@ -1,6 +1,6 @@
 // Gives an extension zone its `pi` command, and passes that command's requests to the host.
 
-import { call, describe, withUpdates } from "../extensions/host.ts";
+import { call, describe, updates } from "../extensions/host.ts";
 import type { ChildOutput, ChildRequest } from "../messages/child.ts";
 import { Channel, FOLDER, SOCKET, type Told } from "./channel.ts";
 
@@ -47,7 +47,7 @@ async function serve(command: Channel<ChildRequest, Told>): Promise<void> {
 }
 
 async function ask(command: Channel<ChildRequest, Told>, request: ChildRequest, gone: AbortSignal): Promise<void> {
-  const exit = await withUpdates(
+  const exit = await updates.during(
     (output: ChildOutput) => command.send(output),
     (id) => call<number>({ method: "childSession", params: { call: id, request } }, gone),
   ).catch((error) => command.send({ stderr: describe(error) }).then(() => 1));

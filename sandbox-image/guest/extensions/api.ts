@@ -6,7 +6,7 @@ import type { Loaded } from "./generation.ts";
 import { call, need, send, settings, unsupported } from "./host.ts";
 import { assume, peek, read } from "./mirror.ts";
 import { models, ui } from "./parts.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 import { registrars } from "./registration.ts";
 import { session, sessionManager } from "./session.ts";
 

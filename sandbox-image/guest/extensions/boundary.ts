@@ -2,7 +2,7 @@
 // It is worked out here, and only if a handler reads it, so that a turn costs no copy of the transcript.
 
 import { library } from "./libraries.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 import { session } from "./session.ts";
 
 export function boundaryPreview(event: Foreign): void {

@@ -3,9 +3,9 @@
 // A tool from a factory keeps Pi's schema and renderers, and runs as Picket's own in the tools zone: a command of the
 // model's must not run beside the user's extensions. With `operations` of its own, it is the extension's code.
 
-import { call, has, need, settings, withCallback, withUpdates } from "./host.ts";
+import { call, callbacks, has, need, settings, updates } from "./host.ts";
 import { library, node, override } from "./libraries.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 
 const TOOLS = ["Read", "Bash", "Edit", "Write", "Grep", "Find", "Ls"];
 
@@ -14,16 +14,19 @@ function create(factory: string, cwd: string, options: Foreign = {}): Foreign {
   if (options.operations) return tool;
   return {
     ...tool,
-    execute(callId: string, args: Foreign, signal?: AbortSignal, onUpdate?: unknown) {
+    execute(callId: string, args: Foreign, signal?: AbortSignal, onUpdate?: Foreign) {
       if (tool.name === "bash") args = { ...args, command: hooked(args.command, cwd, options) };
       return runInToolsZone({ callId, name: tool.name, cwd, arguments: args }, signal, onUpdate);
     },
   };
 }
 
-async function runInToolsZone(params: Foreign, signal?: AbortSignal, onUpdate?: unknown): Promise<Foreign> {
+async function runInToolsZone(params: Foreign, signal?: AbortSignal, onUpdate?: Foreign): Promise<Foreign> {
   need("callTools", undefined, `the built-in tool ${params.name}`);
-  return await withUpdates(onUpdate, (id) => call({ method: "callBuiltin", params: { ...params, call: id } }, signal));
+  return await updates.during(
+    onUpdate,
+    (id) => call({ method: "callBuiltin", params: { ...params, call: id } }, signal),
+  );
 }
 
 const quote = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
@@ -50,7 +53,7 @@ function createLocalBashOperations(options: Foreign = {}) {
       const params = { command: hooked(command, cwd, { ...options, spawnHook }), cwd };
       const over = AbortSignal.any([signal, timeout && AbortSignal.timeout(timeout * 1000)].filter(Boolean));
       const onText = (text: string) => onData(node("buffer").Buffer.from(text));
-      const exitCode = await withUpdates(
+      const exitCode = await updates.during(
         onText,
         (id) => call({ method: "callShell", params: { ...params, call: id } }, over),
       );
@@ -67,7 +70,7 @@ async function withFileMutationQueue<Result>(file: string, change: () => Promise
   const outcome = Promise.withResolvers<Result>();
   const turn = () => Promise.try(change).then(outcome.resolve, outcome.reject);
   const path = real(node("path").resolve(settings.cwd, file));
-  const over = withCallback(turn, (callback) => call({ method: "withFile", params: { path, callback } }));
+  const over = callbacks.during(turn, (callback) => call({ method: "withFile", params: { path, callback } }));
   return (await Promise.all([outcome.promise, over]))[0];
 }
 

@@ -3,10 +3,10 @@
 import { messageCalls } from "./api.ts";
 import { uiContext } from "./dialogs.ts";
 import { current, type Loaded } from "./generation.ts";
-import { call, type Message, need, report, send, settings, withCallback, withUpdates } from "./host.ts";
+import { call, callbacks, type Message, need, report, send, settings, updates } from "./host.ts";
 import { peek, read, runSignal } from "./mirror.ts";
 import { models } from "./parts.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 import { seedingManager, sessionManager } from "./session.ts";
 
 interface Replacement {
@@ -69,7 +69,7 @@ export function toolContext(extension: Loaded, parentId: string, toolSignal: Abo
   function executeTool(name: string, args: unknown, { signal = toolSignal, onUpdate }: Foreign = {}): Promise<Foreign> {
     need("callTools", extension, "executeTool");
     const params = { parentId, name, arguments: args ?? {} };
-    return withUpdates(onUpdate, (id) => call({ method: "callTool", params: { ...params, call: id } }, signal));
+    return updates.during(onUpdate, (id) => call({ method: "callTool", params: { ...params, call: id } }, signal));
   }
   const isCallable = ({ name, exposure }: Foreign) =>
     exposure === "direct" ? read("activeTools").includes(name) : ["codemode", "deferred"].includes(exposure);
@@ -103,7 +103,7 @@ export function commandContext(extension: Loaded, ...more: object[]): object {
     newSession({ parentSession: parent, setup, ...rest }: Foreign = {}) {
       const start = (id?: number) => replace({ method: "newSession", params: { parent, setup: id } }, rest);
       const manager = seedingManager((entry) => send(extension, { method: "seedEntry", params: { entry } }));
-      return setup ? withCallback(() => setup(manager), start) : start();
+      return setup ? callbacks.during(() => setup(manager), start) : start();
     },
     fork: (entryId: string, options: Replacement & { position?: string } = {}) =>
       replace({ method: "fork", params: { entryId, position: options.position } }, options),

@@ -3,7 +3,7 @@
 import type { Loaded } from "./generation.ts";
 import { call, need, send, settings } from "./host.ts";
 import { ui } from "./parts.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 
 interface DialogOptions {
   signal?: AbortSignal;

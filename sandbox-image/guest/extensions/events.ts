@@ -6,7 +6,7 @@ import { context } from "./context.ts";
 import { readResources } from "./discovery.ts";
 import { current, type Loaded } from "./generation.ts";
 import { call, report } from "./host.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 import { keepOperations } from "./shell.ts";
 
 interface Rule {

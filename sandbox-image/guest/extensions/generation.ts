@@ -1,7 +1,7 @@
 // One run of the zone's factories, and what they registered. A new session or a reload makes the next.
 
 import type { ExtensionFile } from "../messages/extension.ts";
-import type { Extension, Foreign } from "./plugins.ts";
+import type { Extension, Foreign } from "./types.ts";
 
 export type Handler = (event: Foreign, context: Foreign) => Foreign;
 

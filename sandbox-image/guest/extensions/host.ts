@@ -2,7 +2,7 @@
 
 import { call as callHost, notify } from "../link.ts";
 import type { Grant, Load, Problem, ZoneCall } from "../messages/extension.ts";
-import type { Extension, Foreign } from "./plugins.ts";
+import type { Extension, Foreign } from "./types.ts";
 
 /** Set by each load, before any extension code runs. */
 export const settings = {} as Load;
@@ -59,38 +59,29 @@ function tell(extension: Extension | undefined, problem: Problem): void {
   notify({ method: "report", params: { extension: extension?.index, problem } });
 }
 
-const callbacks = new Map<number, () => unknown>();
-let lastCallback = 0;
+/** Functions that the host can call by id. */
+export class Listeners<Value> {
+  readonly #open = new Map<number, ((value: Value) => unknown) | undefined>();
+  #lastId = 0;
 
-/** Lets the host run `callback` for as long as `use`, which gets its id, takes. */
-export async function withCallback<Result>(callback: () => unknown, use: (id: number) => Promise<Result>) {
-  const id = ++lastCallback;
-  callbacks.set(id, callback);
-  try {
-    return await use(id);
-  } finally {
-    callbacks.delete(id);
+  /** Keeps `listener` for as long as `use`, which gets its id, takes. */
+  async during<Result>(listener: ((value: Value) => unknown) | undefined, use: (id: number) => Promise<Result>) {
+    const id = ++this.#lastId;
+    this.#open.set(id, listener);
+    try {
+      return await use(id);
+    } finally {
+      this.#open.delete(id);
+    }
+  }
+
+  run(id: number, value: Value): unknown {
+    return this.#open.get(id)?.(value);
   }
 }
 
-export async function runCallback(id: number): Promise<void> {
-  await callbacks.get(id)?.();
-}
+/** What the host runs in the middle of a call of the zone's. */
+export const callbacks = new Listeners<void>();
 
-const toolListeners = new Map<number, (update: unknown) => void>();
-let lastToolCall = 0;
-
-/** Passes the updates of a tool that the host runs to `onUpdate`, for as long as `use` takes. */
-export async function withUpdates<Result>(onUpdate: Foreign, use: (call: number) => Promise<Result>) {
-  const id = ++lastToolCall;
-  if (onUpdate) toolListeners.set(id, onUpdate);
-  try {
-    return await use(id);
-  } finally {
-    toolListeners.delete(id);
-  }
-}
-
-export function passUpdate(id: number, update: unknown): void {
-  toolListeners.get(id)?.(update);
-}
+/** Those who take the updates of a tool or a child session that the host runs. */
+export const updates = new Listeners<Foreign>();

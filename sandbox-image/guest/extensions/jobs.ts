@@ -5,9 +5,9 @@ import { messageCalls } from "./api.ts";
 import { commandContext, context, toolContext } from "./context.ts";
 import { emit } from "./events.ts";
 import { current, type Loaded } from "./generation.ts";
-import { call, progress, report, runCallback } from "./host.ts";
+import { call, callbacks, progress, report } from "./host.ts";
 import { peek } from "./mirror.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 import { runOperations } from "./shell.ts";
 
 export async function run(id: number, job: Job, signal: AbortSignal): Promise<Foreign> {
@@ -34,7 +34,7 @@ export async function run(id: number, job: Job, signal: AbortSignal): Promise<Fo
     case "flags":
       return runFlagHandlers();
     case "callback":
-      return runCallback(job.callback);
+      return void await callbacks.run(job.callback);
     case "shell":
       return runOperations(job, signal, onUpdate);
   }

@@ -1,6 +1,6 @@
 // The libraries that extensions import. Each is loaded when one of its exports is first used, not when it is imported.
 
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 
 type Exports = Record<string | symbol, Foreign>;
 

@@ -33,7 +33,7 @@ export async function load(request: Load): Promise<LoadFailure[]> {
       extension.state = "failed";
       failures.push({ extension: index, error: describe(error) });
     }
-    await models.loaded?.(extension, extension.state === "active");
+    await models.loaded(extension, extension.state === "active");
   }
   generation.isLoading = false;
   return failures;

@@ -1,7 +1,7 @@
 // The host's state, for Pi's synchronous getters. The zone's own writes show at once, until the host has answered.
 
 import type { MirrorDelta } from "../messages/extension.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 import { session } from "./session.ts";
 
 interface Values {

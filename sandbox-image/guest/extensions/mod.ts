@@ -6,7 +6,7 @@ import type { Requests } from "../messages/extension.ts";
 import { overrideToolFactories } from "./builtins.ts";
 import { deliver } from "./bus.ts";
 import { current } from "./generation.ts";
-import { passUpdate, report } from "./host.ts";
+import { report, updates } from "./host.ts";
 import { run } from "./jobs.ts";
 import { node, whenNodeStarts } from "./libraries.ts";
 import { load } from "./loader.ts";
@@ -46,6 +46,6 @@ export const handlers: Handlers<Requests> = {
   },
   "extension.abort": ({ id }) => jobs.get(id)?.abort(),
   "extension.broadcast": ({ channel, data }) => deliver(channel, data ?? undefined),
-  "extension.toolProgress": ({ call, update }) => passUpdate(call, update),
+  "extension.toolProgress": ({ call, update }) => void updates.run(call, update),
   "extension.ping": () => {},
 };

@@ -4,7 +4,7 @@
 // that imports no other file is compiled by jiti once, and from then on runs from that result without it.
 
 import { node, requireFromImage, virtualModules } from "./libraries.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 
 const CACHE = "/picket/cache/jiti";
 

@@ -1,6 +1,6 @@
 // The two parts of Pi's API that other areas of the guest implement: what draws, and what concerns models.
 
-import { ZoneUi } from "../ui/mod.ts";
+import { ZoneUi } from "../ui/api.ts";
 import { context } from "./context.ts";
 import { current } from "./generation.ts";
 import { has, report, send, settings } from "./host.ts";

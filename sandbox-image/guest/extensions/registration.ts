@@ -6,7 +6,7 @@ import type { Handler, Loaded } from "./generation.ts";
 import { call, need, report, settings, unsupported } from "./host.ts";
 import { assume, peek } from "./mirror.ts";
 import { ui } from "./parts.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 
 const MISSING_EVENTS: Record<string, string> = {
   mcp_servers_change: "built-in MCP",

@@ -3,7 +3,7 @@
 import { settings } from "./host.ts";
 import { library } from "./libraries.ts";
 import { read } from "./mirror.ts";
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 
 export interface Entry {
   type: string;

@@ -1,6 +1,6 @@
 // The `operations` that a `user_bash` handler returns, kept until the host runs the line with them.
 
-import type { Foreign } from "./plugins.ts";
+import type { Foreign } from "./types.ts";
 
 const kept = new Map<number, Foreign>();
 let lastId = 0;

@@ -1,6 +1,6 @@
 // What a request to one of this zone's providers carries: the zone's own key or tokens, and its headers.
 
-import type { Foreign } from "../extensions/plugins.ts";
+import type { Foreign } from "../extensions/types.ts";
 import type { Authorize, ZoneAuth } from "../messages/models.ts";
 import type { OAuth } from "./forms.ts";
 import { ask } from "./host.ts";

@@ -1,7 +1,7 @@
 // The host's list of providers and models, for getters that cannot wait.
 
 import { library } from "../extensions/libraries.ts";
-import type { Foreign } from "../extensions/plugins.ts";
+import type { Foreign } from "../extensions/types.ts";
 import type { Catalogue, ListedProvider } from "../messages/models.ts";
 
 let providers = new Map<string, ListedProvider>();

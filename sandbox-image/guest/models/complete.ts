@@ -2,7 +2,7 @@
 
 import { describe } from "../extensions/host.ts";
 import { library } from "../extensions/libraries.ts";
-import type { Foreign } from "../extensions/plugins.ts";
+import type { Foreign } from "../extensions/types.ts";
 import type { Piece } from "../messages/models.ts";
 import { askInPieces, callOptions } from "./host.ts";
 

@@ -1,6 +1,6 @@
 // Pi's two forms of a provider, a configuration and a complete `Provider`, behind one interface.
 
-import type { Foreign } from "../extensions/plugins.ts";
+import type { Foreign } from "../extensions/types.ts";
 import type { ZoneAuth } from "../messages/models.ts";
 import { isSet, resolve, resolveAll } from "./values.ts";
 

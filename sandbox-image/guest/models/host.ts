@@ -1,8 +1,9 @@
 // This area's calls to the host.
 
+import { Listeners } from "../extensions/host.ts";
+import type { Foreign } from "../extensions/types.ts";
 import { call } from "../link.ts";
 import type { CallOptions, ModelsCall, Output, Piece, Report } from "../messages/models.ts";
-import type { Foreign } from "../extensions/plugins.ts";
 
 export function ask<Reply = Foreign>(params: ModelsCall, signal?: AbortSignal): Promise<Reply> {
   return call<Reply>({ method: "models", params }, signal);
@@ -12,26 +13,19 @@ export function report(job: number, report: Report, signal?: AbortSignal): Promi
   return ask({ type: "report", job, report }, signal);
 }
 
-const listeners = new Map<number, (piece: Piece) => void>();
-let lastId = 0;
+const listeners = new Listeners<Piece>();
 
 /** Makes a call whose answer comes in pieces before its reply. */
-export async function askInPieces(
+export function askInPieces(
   message: (id: number) => ModelsCall,
   onPiece: (piece: Piece) => void,
   signal?: AbortSignal,
 ): Promise<Foreign> {
-  const id = ++lastId;
-  listeners.set(id, onPiece);
-  try {
-    return await ask(message(id), signal);
-  } finally {
-    listeners.delete(id);
-  }
+  return listeners.during(onPiece, (id) => ask(message(id), signal));
 }
 
 export function receive({ id, piece }: Output): void {
-  listeners.get(id)?.(piece);
+  listeners.run(id, piece);
 }
 
 /** Pi's stream options as the host takes them. Each API has its own word for the thinking level. */

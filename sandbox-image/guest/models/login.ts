@@ -1,6 +1,6 @@
 // An extension's OAuth flow. It runs here, and the host asks the user.
 
-import type { Foreign } from "../extensions/plugins.ts";
+import type { Foreign } from "../extensions/types.ts";
 import type { LoginJob } from "../messages/models.ts";
 import { report } from "./host.ts";
 import { registered } from "./providers.ts";

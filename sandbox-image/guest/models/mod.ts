@@ -2,7 +2,7 @@
 
 import { need, unsupported } from "../extensions/host.ts";
 import { whenLoaded } from "../extensions/libraries.ts";
-import type { Foreign, ModelsPlugin } from "../extensions/plugins.ts";
+import type { Extension, Foreign } from "../extensions/types.ts";
 import type { Handlers } from "../link.ts";
 import type { Requests } from "../messages/models.ts";
 import { authorize } from "./auth.ts";
@@ -22,8 +22,9 @@ export const handlers: Handlers<Requests> = {
   "models.output": receive,
 };
 
-export const models: ModelsPlugin = {
-  api: (extension) => ({
+/** The part of Pi's API that concerns models. It loads none of Pi's libraries before an extension needs one. */
+export const models = {
+  api: (extension: Extension) => ({
     registerProvider(provider: Foreign, config?: Foreign) {
       need("models", extension, "registerProvider");
       if (config?.images || config?.classifiers) unsupported(extension, "image and classifier models");
@@ -34,7 +35,7 @@ export const models: ModelsPlugin = {
       providers.unregister(extension, id);
     },
   }),
-  registry: (extension) => createRegistry(extension, models.api(extension)),
+  registry: (extension: Extension): Foreign => createRegistry(extension, models.api(extension)),
   loaded: providers.loaded,
   reset: providers.reset,
 };

@@ -1,7 +1,7 @@
 // The providers that this zone's extensions have registered.
 
 import { report } from "../extensions/host.ts";
-import type { Extension, Foreign } from "../extensions/plugins.ts";
+import type { Extension, Foreign } from "../extensions/types.ts";
 import { foresee, listed } from "./catalogue.ts";
 import { fromConfig, fromNative, type Provider } from "./forms.ts";
 import { ask } from "./host.ts";
@@ -20,10 +20,12 @@ export const registered = new Map<string, Provider>();
 const queued = new WeakMap<Extension, (() => Promise<void>)[]>();
 const running = new WeakSet<Extension>();
 
+/** Every extension is about to be loaded afresh. */
 export function reset(): void {
   registered.clear();
 }
 
+/** The extension's factory has returned, or has thrown. The load waits for this. */
 export async function loaded(extension: Extension, succeeded: boolean): Promise<void> {
   running.add(extension);
   if (succeeded) { for (const change of queued.get(extension) ?? []) await change(); }

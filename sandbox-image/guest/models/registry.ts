@@ -1,7 +1,7 @@
 // `ctx.modelRegistry`, and the same models for the sessions that an extension makes with Pi's SDK.
 
 import { describe, has, need, unsupported } from "../extensions/host.ts";
-import type { Extension, Foreign } from "../extensions/plugins.ts";
+import type { Extension, Foreign } from "../extensions/types.ts";
 import { authorize } from "./auth.ts";
 import { allListed, availableOf, hostHasKey, listed, modelsOf } from "./catalogue.ts";
 import { complete, stream } from "./complete.ts";

@@ -1,7 +1,7 @@
 // Runs an extension's `streamSimple` for the host, and reports its events as steps.
 
 import { library } from "../extensions/libraries.ts";
-import type { Foreign } from "../extensions/plugins.ts";
+import type { Foreign } from "../extensions/types.ts";
 import type { StreamJob } from "../messages/models.ts";
 import { authorize } from "./auth.ts";
 import { placeholder } from "./fetch.ts";

@@ -1,7 +1,7 @@
 // Extensions' autocomplete providers, stacked on the host's suggestions.
 
+import type { Foreign } from "../extensions/types.ts";
 import type { Complete, Completion } from "../messages/ui.ts";
-import type { Foreign } from "./zone.ts";
 
 interface Item {
   value: string;

@@ -1,8 +1,9 @@
 // An extension's replacement for the editor. What it submits goes to the host as this zone's input.
 
+import type { Foreign } from "../extensions/types.ts";
 import { type ProviderFactory, stack } from "./completion.ts";
 import { theme } from "./theme.ts";
-import { type Foreign, guarded, keybindings, linesOf, terminal, type Zone } from "./zone.ts";
+import { guarded, keybindings, linesOf, terminal, type Zone } from "./zone.ts";
 
 export type EditorFactory = (tui: unknown, theme: unknown, keybindings: unknown) => Foreign;
 

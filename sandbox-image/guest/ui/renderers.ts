@@ -1,8 +1,9 @@
 // Extensions' renderers for tools, messages, entries and Markdown. The host asks only for what is on the screen.
 
+import type { Foreign } from "../extensions/types.ts";
 import type { Offer, Render, Rendered, Subject } from "../messages/ui.ts";
 import { theme } from "./theme.ts";
-import { type Component, type Foreign, guarded, keybindings, linesOf, terminal, type Zone } from "./zone.ts";
+import { type Component, guarded, keybindings, linesOf, terminal, type Zone } from "./zone.ts";
 
 const KEPT_ROWS = 500;
 const BUILT_IN: Rendered = { call: null, body: null, ownShell: false, markdown: null };

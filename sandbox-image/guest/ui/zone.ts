@@ -1,10 +1,7 @@
 // What the interface's code needs of the extension host, and what the host's terminal has told this zone.
 
+import type { Foreign } from "../extensions/types.ts";
 import type { Look, UiCall, View } from "../messages/ui.ts";
-
-/** A value of Pi's libraries or of an extension. Their types are not ours to check. */
-// deno-lint-ignore no-explicit-any
-export type Foreign = any;
 
 export interface Zone {
   send(call: UiCall): void;
