@@ -36,7 +36,8 @@ fn model(server: &ModelServer, api: Api) -> Arc<Model> {
 fn request(model: &Arc<Model>, messages: impl IntoIterator<Item = Message>) -> Request {
     let schema = json!({"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]});
     let system = SystemMessage::new("Be brief.", vec![Tool::new("bash", "Runs a command.", schema)]);
-    Request::new(model.clone(), std::iter::once(system.into()).chain(messages).map(Arc::new).collect())
+    let messages = std::iter::once(system.into()).chain(messages).map(Arc::new).collect();
+    Request { model: model.clone(), messages, options: Default::default(), hooks: None, cancel: Default::default() }
 }
 
 fn endpoint() -> Endpoint {

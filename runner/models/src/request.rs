@@ -24,12 +24,6 @@ pub struct Request {
     pub cancel: CancellationToken,
 }
 
-impl Request {
-    pub fn new(model: Arc<Model>, messages: Vec<Arc<Message>>) -> Self {
-        Self { model, messages, options: Options::default(), hooks: None, cancel: CancellationToken::new() }
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Clamped to what the model offers.
