@@ -128,7 +128,7 @@ fn grep_find_and_ls_search_the_project_and_respect_gitignore() {
     world.write_agent("policy.toml", "version = 1\n[sandbox]\nhide = [\".env\"]\n");
     world.sh("seq 500 > numbers; git init -q");
 
-    let [plain, around, long, limited, flag, bad, nowhere, names, folders, few, file, listed, short] = call(
+    let [plain, around, long, limited, flag, git, bad, nowhere, names, folders, few, file, listed, short] = call(
         &world,
         [
             ("grep", json!({ "pattern": "needle" })),
@@ -136,6 +136,7 @@ fn grep_find_and_ls_search_the_project_and_respect_gitignore() {
             ("grep", json!({ "pattern": "needle", "ignoreCase": true, "glob": "./src/**/*.txt" })),
             ("grep", json!({ "pattern": "^1.$", "limit": 2, "path": "numbers" })),
             ("grep", json!({ "pattern": "--version" })),
+            ("grep", json!({ "pattern": "repositoryformatversion", "glob": "*" })),
             ("grep", json!({ "pattern": "(" })),
             ("grep", json!({ "pattern": "x", "path": "nowhere" })),
             ("find", json!({ "pattern": "m*.rs" })),
@@ -152,7 +153,7 @@ fn grep_find_and_ls_search_the_project_and_respect_gitignore() {
         long.ok().starts_with("src/deep/a:1-b.txt:1: NEEDLExx") && long.result["details"]["linesTruncated"] == true
     );
     assert!(limited.ok().starts_with("numbers:10: 10\nnumbers:11: 11\n\n[There are more"));
-    assert_eq!(flag.ok(), "No matches found");
+    assert_eq!([flag.ok(), git.ok()], ["No matches found"; 2]);
     bad.fails("regex parse error");
     nowhere.fails("No such file");
     assert_eq!(names.ok(), "src/Main.rs");

@@ -48,7 +48,7 @@ pub(super) async fn run(toolbox: &Toolbox, arguments: Arguments) -> Result<ToolR
 
     let link = toolbox.zone.link().await?;
     link.call(Stat { path: format!("{folder}/.") }).await.map_err(ToolError::doing("search", &folder))?;
-    let mut search = Ripgrep::start(&link, &folder, &["--files"], b'\0');
+    let mut search = Ripgrep::start(&link, &folder, &["--files"], &[], b'\0');
 
     let limit = count(arguments.limit, DEFAULT_LIMIT);
     let (mut listing, mut folders) = (Listing::default(), HashSet::new());

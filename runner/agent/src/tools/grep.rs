@@ -60,8 +60,7 @@ pub(super) async fn run(toolbox: &Toolbox, arguments: Arguments) -> Result<ToolR
     args.extend(arguments.ignore_case.unwrap_or_default().then_some("--ignore-case"));
     args.extend(arguments.literal.unwrap_or_default().then_some("--fixed-strings"));
     args.extend(glob.as_deref());
-    args.extend(["--", &arguments.pattern, &target]);
-    let mut search = Ripgrep::start(&link, &folder, &args, b'\n');
+    let mut search = Ripgrep::start(&link, &folder, &args, &[&arguments.pattern, &target], b'\n');
 
     let limit = count(arguments.limit, DEFAULT_LIMIT);
     let (mut listing, mut matches) = (Listing::default(), 0);

@@ -18,9 +18,10 @@ pub(super) struct Ripgrep {
 
 impl Ripgrep {
     /// Hidden files count; git's own files and what `.gitignore` names do not.
-    pub fn start(link: &Link, cwd: &str, args: &[&str], separator: u8) -> Self {
-        let common = ["--no-config", "--color=never", "--hidden", "--null", "--no-require-git", "--glob=!.git"];
-        let args = common.iter().chain(args).map(|&arg| arg.to_owned()).collect();
+    pub fn start(link: &Link, cwd: &str, flags: &[&str], operands: &[&str], separator: u8) -> Self {
+        let common = ["--no-config", "--color=never", "--hidden", "--null", "--no-require-git"];
+        // Of two globs that match, the last decides.
+        let args = [&common, flags, &["--glob=!.git", "--"], operands].concat().into_iter().map(String::from).collect();
         let command = Command { program: "rg".to_owned(), args, cwd: cwd.to_owned(), ..Command::default() };
         let Process { io, exit } = process::spawn(link, command);
         let codec = AnyDelimiterCodec::new_with_max_length(vec![separator], Vec::new(), RECORD_LIMIT);
