@@ -139,6 +139,8 @@ fn signing_names_bad_input_and_takes_a_passphrase() {
 
     world.write("team/profile.toml", "expire = 2999-01-01\n");
     sign(&world, "other").fails("profile.toml").says("expires");
+    world.write("team/profile.toml", "name = ' '\n");
+    sign(&world, "other").fails("profile.toml: `name` is empty");
     world.sh("rm team/profile.toml; printf 'version = 1\n[netwrok]\n' > team/policy.toml");
     sign(&world, "other").fails("policy.toml:2");
     world.sh("rm team/policy.toml");

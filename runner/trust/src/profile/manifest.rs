@@ -77,6 +77,9 @@ impl Manifest {
         let last = last.filter(|_| revision.is_none()).map(|bytes| Self::parse(&bytes)).transpose()?;
         let text = files::decode(&tree.read(source, Path::new(DESCRIPTION), TEXT_LIMIT)?.unwrap_or_default());
         let description: Description = toml::from_str(&text).map_err(|error| malformed(DESCRIPTION, error))?;
+        if description.name.as_ref().is_some_and(|name| name.trim().is_empty()) {
+            return Err(malformed(DESCRIPTION, "`name` is empty"));
+        }
         let expires =
             description.expires.map(|date| date.as_str().map_or_else(|| date.to_string(), Into::into).parse());
         let folder_name = || source.root().file_name().unwrap_or_default().to_string_lossy().into_owned();
