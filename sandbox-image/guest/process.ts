@@ -4,6 +4,8 @@ import { type Handlers, Stream } from "./link.ts";
 import { exit } from "./pipes.ts";
 import type { Command, Exit, Requests, Spill } from "./messages/process.ts";
 
+/** `recipe/launch.c`. */
+const LAUNCH = "/opt/picket/bin/launch";
 /** After the exit, how long a pipe that a background process holds may keep the call waiting. */
 const GRACE_MS = 100;
 /** After the exit, more than any pipe held at that moment. What follows is a background process's. */
@@ -18,12 +20,13 @@ const TICK_MS = 30;
 type Sink = (chunk: Uint8Array) => unknown;
 
 export const handlers: Handlers<Requests> = {
-  async "process.spawn"({ command, stream: id }, signal): Promise<Exit> {
+  async "process.spawn"({ command, stream: id, errorStream }, signal): Promise<Exit> {
     using stream = Stream.take(id);
+    using errorsApart = errorStream === null ? null : Stream.take(errorStream);
     using spill = command.spill && new SpillFile(command.spill);
     const child = await startWithRoom(command);
-    if (signal.aborted) killGroup(child.pid);
-    signal.addEventListener("abort", () => killGroup(child.pid));
+    if (signal.aborted) killGroup(child);
+    signal.addEventListener("abort", () => killGroup(child));
     if (command.stdin) void feed(stream, child.stdin);
 
     const output: Sink = (chunk) => {
@@ -32,13 +35,14 @@ export const handlers: Handlers<Requests> = {
     };
     let stderr = "";
     const decoder = new TextDecoder();
-    const errors: Sink = (chunk) => stderr.length < STDERR_LIMIT && (stderr += decoder.decode(chunk, { stream: true }));
+    const keep: Sink = (chunk) => stderr.length < STDERR_LIMIT && (stderr += decoder.decode(chunk, { stream: true }));
+    const errors: Sink = errorsApart ? (chunk) => errorsApart.write(chunk) : keep;
     const [status] = await Promise.all([
       child.status,
       forward(child.stdout, output, child.status),
       command.mergeStderr || forward(child.stderr, errors, child.status),
     ]);
-    return { code: status.code, signal: status.signal, stderr, spillError: spill?.error ?? null };
+    return { code: status.code, stderr, spillError: spill?.error ?? null };
   },
 };
 
@@ -61,22 +65,20 @@ function tick(): Promise<void> {
 }
 
 function start({ program, args, cwd, env, stdin, mergeStderr }: Command): Deno.ChildProcess {
-  // Only one shared pipe keeps the two streams in the order in which they were written.
-  if (mergeStderr) [program, args] = ["/bin/sh", ["-c", 'exec "$@" 2>&1', "sh", program, ...args]];
   const streams = { stdin: stdin ? "piped" : "null", stdout: "piped", stderr: mergeStderr ? "null" : "piped" } as const;
-  const child = new Deno.Command(program, { args, cwd, env, detached: true, ...streams }).spawn();
-  try {
-    // When memory runs out, the kernel should end the command, not the guest.
-    Deno.writeTextFileSync(`/proc/${child.pid}/oom_score_adj`, "1000");
-  } catch {
-    // It has exited already.
-  }
-  return child;
+  args = [mergeStderr ? "merged" : "apart", program, ...args];
+  return new Deno.Command(LAUNCH, { args, cwd, env, ...streams }).spawn();
 }
 
-function killGroup(leader: number): void {
+function killGroup(leader: Deno.ChildProcess): void {
   try {
-    Deno.kill(-leader, "SIGKILL");
+    // It may not have made its group yet.
+    leader.kill("SIGKILL");
+  } catch {
+    // It has exited, and its group may live on.
+  }
+  try {
+    Deno.kill(-leader.pid, "SIGKILL");
   } catch (error) {
     if (!(error instanceof Deno.errors.NotFound)) console.error(error);
   }

@@ -4,7 +4,7 @@ ARG BASE
 
 # The host's CA bundle and npm configuration are used in this stage alone, which is no part of the result.
 FROM $DEBIAN AS runtime
-RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends npm
+RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends npm gcc musl-tools
 WORKDIR /opt/picket
 COPY package.json package-lock.json ./
 COPY host /host
@@ -15,6 +15,9 @@ RUN NODE_EXTRA_CA_CERTS=/host/ca.crt npm ci --userconfig /host/npmrc --ignore-sc
  && ln -sr node_modules/npm/bin/npm-cli.js bin/npm \
  && ln -sr node_modules/npm/bin/npx-cli.js bin/npx \
  && chmod -R a+rX . && chmod a+x bin/*
+# Static, so that it runs on any base, and with musl, which starts faster than glibc.
+COPY launch.c /
+RUN musl-gcc -static -Os -s -Wall -Wextra -Werror -o bin/launch /launch.c
 
 FROM $BASE
 USER root

@@ -14,7 +14,17 @@ pub struct Process {
 }
 
 pub fn spawn(link: &Link, command: Command) -> Process {
+    start(link, command, None)
+}
+
+/// Also gives the program's standard error, which must be read beside its output.
+pub fn spawn_with_errors(link: &Link, command: Command) -> (Process, Stream) {
+    let errors = link.open();
+    (start(link, command, Some(errors.id())), errors)
+}
+
+fn start(link: &Link, command: Command, error_stream: Option<u32>) -> Process {
     let io = link.open();
-    let exit = link.call(Spawn { command, stream: io.id() });
+    let exit = link.call(Spawn { command, stream: io.id(), error_stream });
     Process { io, exit }
 }

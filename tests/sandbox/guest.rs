@@ -23,9 +23,14 @@ async fn processes_stream_take_input_and_end_with_their_group() {
     assert_eq!((text.as_str(), exit.code), ("out1\nerr1\nout2\nerr2\nout3\nerr3\n", 7));
     let (text, exit) = output(&link, Command { merge_stderr: false, ..script("echo a; echo b >&2; kill -9 $$") }).await;
     assert_eq!((text.as_str(), exit.stderr.as_str(), exit.code), ("a\n", "b\n", 137));
-    let missing =
-        process::spawn(&link, Command { program: "no-such-program".into(), merge_stderr: false, ..script("") });
-    assert_eq!(missing.exit.await.unwrap_err().code(), Some("ENOENT"));
+    let (text, exit) = output(&link, Command { program: "no-such-program".into(), ..script("") }).await;
+    assert_eq!((text.as_str(), exit.code), ("no-such-program: No such file or directory\n", 127));
+    let own = "cat /proc/$$/oom_score_adj; [ $(ps -o sid= $$) = $$ ] && ls /proc/$$/fd; yes | :; echo $PIPESTATUS";
+    assert_eq!(bash(&link, own).await, "1000\n0\n1\n2\n141\n");
+
+    // Calls that are dropped before their program has got going.
+    (0..20).for_each(|_| drop(process::spawn(&link, script("exec sleep 4321"))));
+    bash(&link, "timeout 100 sh -c 'while sleep 0.2; pgrep -x sleep; do :; done'").await;
 
     // Many windows' worth, both ways at once.
     let sent: Vec<u8> = (0..10 * limits::STREAM_WINDOW).map(|n| (n % 251) as u8).collect();

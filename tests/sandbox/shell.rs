@@ -18,6 +18,9 @@ fn the_shell_runs_commands_in_the_tools_zone() {
     world.pi(&["sandbox", "shell", "--ephemeral", "sh", "-c", "cat ~/mark"]).fails("No such file");
     assert_eq!(world.pi(&["sandbox", "shell", "echo", "x", "-na", "-nc"]).ok().stdout, "x -na -nc\n");
     assert_eq!(world.pi(&["sandbox", "shell", "-na", "echo", "x", "-na"]).ok().stdout, "x -na\n");
+    let errors = world.pi(&["sandbox", "shell", "sh", "-c", "seq 200000 >&2"]).ok().stderr;
+    assert!(errors.lines().eq((1..=200_000).map(|line| line.to_string())), "{} bytes of errors", errors.len());
+    world.pi(&["sandbox", "shell", "no-such-program"]).exits(127).says("no-such-program: No such file");
 
     let tools = "git --version && rg --version && curl --version && make --version && npm --version && node -p 6*7 && \
                  python3 -m venv /tmp/venv && echo 'int main(){}' | cc -x c - -o /tmp/program && /tmp/program";

@@ -16,13 +16,9 @@ mergeStderr: boolean, spill: Spill | null, };
 
 export type Exit = { 
 /**
- * The exit status, or 128 plus the number of the signal that ended it.
+ * The exit status, or 128 plus the number of the signal that ended it. 127 when the program cannot be run.
  */
-code: number, 
-/**
- * The signal's name, such as `SIGKILL`.
- */
-signal: string | null, stderr: string, 
+code: number, stderr: string, 
 /**
  * Why the spill file is incomplete, if it is.
  */
@@ -31,7 +27,11 @@ spillError: string | null, };
 /**
  * Runs a command in a process group of its own. Cancelling the call kills the group.
  */
-export type Spawn = { command: Command, stream: number, };
+export type Spawn = { command: Command, stream: number, 
+/**
+ * Takes all of standard error as it comes, so that none comes back with the exit.
+ */
+errorStream: number | null, };
 
 /**
  * A copy of the whole stream in a file of the zone, which is created only once the stream is over a size.

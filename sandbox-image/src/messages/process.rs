@@ -32,18 +32,19 @@ pub struct Spill {
 
 /// Runs a command in a process group of its own. Cancelling the call kills the group.
 #[derive(Debug, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
 pub struct Spawn {
     pub command: Command,
     pub stream: u32,
+    /// Takes all of standard error as it comes, so that none comes back with the exit.
+    pub error_stream: Option<u32>,
 }
 
 #[derive(Clone, Debug, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
 pub struct Exit {
-    /// The exit status, or 128 plus the number of the signal that ended it.
+    /// The exit status, or 128 plus the number of the signal that ended it. 127 when the program cannot be run.
     pub code: i32,
-    /// The signal's name, such as `SIGKILL`.
-    pub signal: Option<String>,
     pub stderr: String,
     /// Why the spill file is incomplete, if it is.
     pub spill_error: Option<String>,

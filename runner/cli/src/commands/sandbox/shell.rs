@@ -5,18 +5,18 @@ use std::process::ExitCode;
 
 use picket_image::files::Stat;
 use picket_image::link::Link;
-use picket_image::process::{Command, spawn};
+use picket_image::process::{Command, spawn_with_errors};
 use picket_policy::{Level, Zone};
 use picket_sandbox::terminal::Terminal;
 use picket_sandbox::{RunningZone, Sandbox};
 use picket_trust::paths::Paths;
 use picket_tui::text::Clean;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::terminal;
 use crate::arguments::SandboxFlags;
+use crate::launch;
 use crate::wiring::{Occasion, Run};
-use crate::{launch, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,24 +53,26 @@ async fn converse(sandbox: &Sandbox, zone: &RunningZone, command: Vec<String>, c
 
 async fn on_pipes(link: &Link, mut command: Vec<String>, cwd: String) -> anyhow::Result<i64> {
     let args = command.split_off(1);
-    let process = spawn(link, Command { program: command.concat(), args, cwd, stdin: true, ..Command::default() });
-    let (mut printed, mut input) = tokio::io::split(process.io);
+    let command = Command { program: command.concat(), args, cwd, stdin: true, ..Command::default() };
+    let (process, errors) = spawn_with_errors(link, command);
+    let (printed, mut input) = tokio::io::split(process.io);
     tokio::spawn(async move {
         // The program may end without reading its input.
         tokio::io::copy(&mut tokio::io::stdin(), &mut input).await.ok();
         input.shutdown().await
     });
-    let (mut stdout, mut buffer) = (io::stdout(), vec![0; 64 << 10]);
+    tokio::try_join!(show(printed, io::stdout()), show(errors, io::stderr()))?;
+    Ok(process.exit.await?.code.into())
+}
+
+async fn show(mut printed: impl AsyncRead + Unpin, mut to: impl Write + IsTerminal) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
     while let count @ 1.. = printed.read(&mut buffer).await? {
-        match stdout.is_terminal() {
-            true => write!(stdout, "{}", Clean::styled(&String::from_utf8_lossy(&buffer[..count])))?,
-            false => stdout.write_all(&buffer[..count])?,
+        match to.is_terminal() {
+            true => write!(to, "{}", Clean::styled(&String::from_utf8_lossy(&buffer[..count])))?,
+            false => to.write_all(&buffer[..count])?,
         }
-        stdout.flush()?;
+        to.flush()?;
     }
-    let exit = process.exit.await?;
-    if !exit.stderr.is_empty() {
-        output::note(exit.stderr.trim_end());
-    }
-    Ok(exit.code.into())
+    Ok(())
 }
