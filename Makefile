@@ -19,7 +19,7 @@ test: setup
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	$(CC) -fsyntax-only -Wall -Wextra -Werror sandbox-image/recipe/launch.c
+	$(CC) -fsyntax-only -Wall -Wextra -Werror sandbox-image/recipe/*.c
 	$(DENO) fmt --check
 	$(DENO) lint
 	$(DENO) check sandbox-image/guest

@@ -2,9 +2,10 @@
 ARG DEBIAN
 ARG BASE
 
-# The host's CA bundle and npm configuration are used in this stage alone, which is no part of the result.
+# The host's CA bundle and its npm and pip configuration are used in this stage alone, which is no part of the result.
 FROM $DEBIAN AS runtime
-RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends npm gcc musl-tools
+RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+    npm gcc libc6-dev musl-tools python3-pip
 WORKDIR /opt/picket
 COPY package.json package-lock.json ./
 COPY host /host
@@ -12,22 +13,31 @@ RUN NODE_EXTRA_CA_CERTS=/host/ca.crt npm ci --userconfig /host/npmrc --ignore-sc
  && find node_modules -type f -name '*.map' -delete \
  && mkdir bin guest \
  && ln -sr node_modules/@deno/linux-*/deno node_modules/node-linux-*/bin/node node_modules/@vscode/ripgrep-*/bin/rg bin \
+ && ln -sr node_modules/@pnpm/exe.linux-*/pnpm bin \
  && ln -sr node_modules/npm/bin/npm-cli.js bin/npm \
  && ln -sr node_modules/npm/bin/npx-cli.js bin/npx \
  && chmod -R a+rX . && chmod a+x bin/*
+COPY requirements.txt /
+RUN PIP_CONFIG_FILE=/host/pip.conf pip install --cert /host/ca.crt --no-cache-dir --only-binary :all: --target /uv -r /requirements.txt \
+ && cp /uv/bin/uv /uv/bin/uvx bin
 # Static, so that it runs on any base, and with musl, which starts faster than glibc.
 COPY launch.c /
 RUN musl-gcc -static -Os -s -Wall -Wextra -Werror -o bin/launch /launch.c
+# Linked against no C library, so that it takes whichever version of glibc the base has.
+COPY requests.c /
+RUN gcc -shared -fPIC -nostdlib -fno-stack-protector -Os -s -Wall -Wextra -Werror -o requests.so /requests.c
 
 FROM $BASE
 USER root
 # Where there is apt, the usual tools are filled in. Any other base brings its own, bash at the least.
 RUN missing=; \
-    for tool in bash:bash git:git curl:curl make:make ps:procps python3:python3-venv cc:gcc cc:libc6-dev; do \
+    for tool in bash:bash git:git curl:curl make:make ps:procps python3:python3-venv cc:gcc cc:libc6-dev \
+        git-lfs:git-lfs jq:jq patch:patch unzip:unzip xz:xz-utils g++:g++ pkg-config:pkg-config; do \
       command -v "${tool%:*}" >/dev/null || missing="$missing ${tool#*:}"; \
     done; \
     command -v python3 >/dev/null || missing="$missing python3-pip"; \
     [ -e /etc/ssl/certs/ca-certificates.crt ] || missing="$missing ca-certificates"; \
+    [ -e /usr/share/zoneinfo/UTC ] || missing="$missing tzdata"; \
     if [ -n "$missing" ] && command -v apt-get >/dev/null; then \
       apt-get update \
       && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $missing \
@@ -37,8 +47,9 @@ RUN missing=; \
 # A base may carry an older layer of Picket's.
 RUN rm -rf /opt/picket
 COPY --from=runtime /opt/picket /opt/picket
-# The base's own node, npm and rg win. The mount points exist already, which saves the engine work at each start.
-RUN for tool in node npm npx rg; do command -v $tool >/dev/null || ln -s /opt/picket/bin/$tool /usr/local/bin; done \
+# The base's own tools win. The mount points exist already, which saves the engine work at each start.
+RUN for tool in node npm npx pnpm rg uv uvx; do command -v $tool >/dev/null || ln -s /opt/picket/bin/$tool /usr/local/bin; done \
+ && if ! command -v python >/dev/null && command -v python3 >/dev/null; then ln -s "$(command -v python3)" /usr/local/bin/python; fi \
  && mkdir -p /picket/home /picket/cache \
  && { /opt/picket/bin/deno --version || { echo "The base image must be built on glibc." >&2; exit 1; }; }
 # Pi's bundle of typebox, less each file's first line, which would start Deno's slow Node layer for nothing.

@@ -1,4 +1,4 @@
-//! The build context: the recipe, and what npm needs to reach its registry the way the host does.
+//! The build context: the recipe, and what npm and pip need to reach their registries the way the host does.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -23,7 +23,9 @@ pub(super) fn archive(recipe: &Bundle, paths: &Paths) -> Result<Vec<u8>, FileErr
     let travels = |key: &str| key.rsplit(':').next().is_some_and(|key| NPM_KEYS.contains(&key));
     let npmrc: String = settings.iter().filter(|(key, _)| travels(key)).map(|(k, v)| format!("{k}={v}\n")).collect();
     let files = recipe.files.iter().map(|(name, bytes)| (name.as_ref(), bytes.as_ref()));
-    let host = [("host/ca.crt", authorities.as_bytes()), ("host/npmrc", npmrc.as_bytes())];
+    let pip = pip_settings(paths)?;
+    let host = [("host/ca.crt", &authorities), ("host/npmrc", &npmrc), ("host/pip.conf", &pip)];
+    let host = host.map(|(name, text)| (name, text.as_bytes()));
     pack(files.chain(host)).map_err(FileError::writing(Path::new("the build context")))
 }
 
@@ -66,6 +68,20 @@ fn npm_settings(paths: &Paths) -> Result<Vec<(String, String)>, FileError> {
     }
     settings.extend(from_env("registry").map(|value| ("registry".to_owned(), value)));
     Ok(settings)
+}
+
+/// A `pip.conf` that names the host's index, if it has one of its own.
+fn pip_settings(paths: &Paths) -> Result<String, FileError> {
+    let mut index = None;
+    for file in
+        [PathBuf::from("/etc/pip.conf"), paths.home.join(".pip/pip.conf"), paths.home.join(".config/pip/pip.conf")]
+    {
+        let text = files::read_text(&file)?.unwrap_or_default();
+        let mut pairs = text.lines().filter_map(|line| line.split_once('='));
+        let named = pairs.rfind(|(key, _)| matches!(key.trim(), "index-url" | "index_url"));
+        index = named.map(|(_, url)| url.trim().to_owned()).or(index);
+    }
+    Ok(variable("PIP_INDEX_URL").or(index).map(|url| format!("[global]\nindex-url = {url}\n")).unwrap_or_default())
 }
 
 /// Replaces each `${NAME}` with the host's variable, as npm would.
