@@ -10,8 +10,8 @@ use toml::Spanned;
 
 use crate::rule::WrittenRule;
 use crate::{
-    Access, Cpus, ExtraMount, Level, Memory, NamePattern, RequiredProfile, Secret, Table, Unlisted, Variable,
-    WorkspacePattern,
+    Cpus, ExtraMount, Level, Memory, NamePattern, Published, RequiredProfile, Secret, SystemPackage, Table, Toolchain,
+    Unlisted, Variable, WorkspaceMode, WorkspacePattern,
 };
 
 /// The JSON Schema of a policy file, for editors.
@@ -115,8 +115,12 @@ pub(crate) struct Sandbox {
     pub image: Option<At<String>>,
     /// The engine's container runtime, such as "runsc".
     pub runtime: Option<At<String>>,
-    /// Whether zones may write the workspace.
-    pub workspace: Option<At<Access>>,
+    /// System packages that are added to the image.
+    pub packages: Vec<At<SystemPackage>>,
+    /// Host folders that are mounted read-only, with their `bin` on the PATH.
+    pub toolchains: Vec<At<Toolchain>>,
+    /// Whether zones write the workspace, write a staged copy of it, or only read it.
+    pub workspace: Option<At<WorkspaceMode>>,
     /// Each zone's memory limit, such as "4GiB".
     pub memory: Option<At<Memory>>,
     /// Each zone's limit on cores.
@@ -147,6 +151,8 @@ pub(crate) struct Network {
     pub deny: Vec<At<WrittenRule>>,
     /// Ports on the sandbox's localhost that lead to the same port on the host's.
     pub forward: Vec<At<NonZeroU16>>,
+    /// Ports on the host's localhost that lead to the sandbox's: PORT, or "PORT:ZONE_PORT".
+    pub publish: Vec<At<Published>>,
     /// What happens to any other host. With nobody to ask, "ask" denies.
     pub unlisted: Option<At<Unlisted>>,
 }

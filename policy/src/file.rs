@@ -61,6 +61,9 @@ impl PolicyFile {
     }
 
     pub(crate) fn source(&self, offset: usize) -> Source {
+        if self.path == Path::new("") {
+            return Source::Session;
+        }
         Source::File { layer: self.layer, path: self.path.clone(), line: self.line(offset) }
     }
 

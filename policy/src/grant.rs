@@ -5,7 +5,7 @@ use std::path::Path;
 
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Value};
 
-use crate::{NetworkRule, Table, WorkspacePattern};
+use crate::{ExtraMount, NetworkRule, Published, SystemPackage, Table, Toolchain, WorkspacePattern};
 
 #[derive(Clone, Debug)]
 pub enum Grant {
@@ -17,6 +17,13 @@ pub enum Grant {
     Extension(String),
     /// Lifts a built-in hide.
     Show(WorkspacePattern),
+    Publish(Published),
+    Mount(ExtraMount),
+    Toolchain(Toolchain),
+    Package(SystemPackage),
+    Private(WorkspacePattern),
+    /// Sets the base image.
+    Image(String),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -30,11 +37,16 @@ pub enum EditError {
 impl Grant {
     pub fn table(&self) -> Table {
         match self {
-            Self::Host(_) | Self::Forward(_) => Table::Network,
+            Self::Host(_) | Self::Forward(_) | Self::Publish(_) => Table::Network,
             Self::Tool(_) => Table::Tools,
             Self::Model(_) => Table::Models,
             Self::Extension(_) => Table::Extensions,
-            Self::Show(_) => Table::Sandbox,
+            Self::Show(_)
+            | Self::Mount(_)
+            | Self::Toolchain(_)
+            | Self::Package(_)
+            | Self::Private(_)
+            | Self::Image(_) => Table::Sandbox,
         }
     }
 
@@ -54,6 +66,10 @@ impl Grant {
             Self::Model(name) => format!("--model {}", quoted(name)),
             Self::Extension(source) => format!("--extension {}", quoted(source)),
             Self::Show(path) => format!("--project --show {}", quoted(path.as_str())),
+            Self::Publish(port) => format!("--project --publish {port}"),
+            Self::Mount(mount) => format!("--project --mount {}", quoted(&mount.to_string())),
+            Self::Package(name) => format!("--project --package {name}"),
+            Self::Toolchain(_) | Self::Private(_) | Self::Image(_) => return "pi sandbox setup".to_owned(),
         };
         format!("pi policy allow {arguments}")
     }
@@ -70,12 +86,16 @@ impl Grant {
             item = child(item, &name, fresh)?;
         }
         let (key, value) = self.entry();
-        let list = child(item, key, toml_edit::value(Array::new()))?;
-        // `[[network.allow]]` tables become the list that they stand for.
-        list.make_value();
-        let list = list.as_array_mut().ok_or_else(|| EditError::Shape(key.to_owned()))?;
-        if !list.iter().any(|listed| listed.clone().decorated("", "").to_string() == value.to_string()) {
-            push_in_style(list, value);
+        if let Self::Image(_) = self {
+            *child(item, key, Item::None)? = toml_edit::value(value);
+        } else {
+            let list = child(item, key, toml_edit::value(Array::new()))?;
+            // `[[network.allow]]` tables become the list that they stand for.
+            list.make_value();
+            let list = list.as_array_mut().ok_or_else(|| EditError::Shape(key.to_owned()))?;
+            if !list.iter().any(|listed| listed.clone().decorated("", "").to_string() == value.to_string()) {
+                push_in_style(list, value);
+            }
         }
         let edited = document.to_string();
         Ok(if text.contains("\r\n") { edited.replace("\r\n", "\n").replace('\n', "\r\n") } else { edited })
@@ -93,6 +113,13 @@ impl Grant {
             Self::Tool(name) => ("approved", literal(name).into()),
             Self::Model(name) | Self::Extension(name) => ("allow", literal(name).into()),
             Self::Show(path) => ("show", path.as_str().into()),
+            Self::Publish(port) if port.host == port.zone => ("publish", i64::from(port.host).into()),
+            Self::Publish(port) => ("publish", port.to_string().into()),
+            Self::Mount(mount) => ("mounts", mount.to_string().into()),
+            Self::Toolchain(folder) => ("toolchains", folder.to_string().into()),
+            Self::Package(name) => ("packages", name.to_string().into()),
+            Self::Private(path) => ("private", path.as_str().into()),
+            Self::Image(name) => ("image", name.into()),
         }
     }
 }
@@ -106,6 +133,12 @@ impl fmt::Display for Grant {
             Self::Model(name) => write!(f, "the model {name}"),
             Self::Extension(source) => write!(f, "the extension {source}"),
             Self::Show(path) => write!(f, "reading {path}"),
+            Self::Publish(port) => write!(f, "publishing port {port}"),
+            Self::Mount(mount) => write!(f, "the mount {mount}"),
+            Self::Toolchain(folder) => write!(f, "the toolchain {folder}, read-only"),
+            Self::Package(name) => write!(f, "the system package {name}"),
+            Self::Private(path) => write!(f, "a copy of its own of {path}"),
+            Self::Image(name) => write!(f, "the base image {name}"),
         }
     }
 }

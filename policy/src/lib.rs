@@ -15,6 +15,7 @@ mod network;
 mod pattern;
 mod policy;
 mod preset;
+mod provision;
 mod rule;
 mod source;
 mod value;
@@ -31,6 +32,7 @@ pub use merge::{Place, Requests};
 pub use pattern::{NamePattern, PathPattern, RequestPath, WorkspacePattern};
 pub use policy::{AllowList, Ignored, NetworkPolicy, Policy, SandboxPolicy, ToolPolicy};
 pub use preset::Preset;
+pub use provision::{Published, SystemPackage, Toolchain, WorkspaceMode};
 pub use rule::{Addresses, Method, NetworkRule};
 pub use source::{Layer, Source, Sourced};
 pub use value::{

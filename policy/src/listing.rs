@@ -51,6 +51,8 @@ impl Policy {
         }
         rows.all("sandbox.image", &sandbox.image);
         rows.all("sandbox.runtime", &sandbox.runtime);
+        rows.all("sandbox.packages", &sandbox.packages);
+        rows.all("sandbox.toolchains", &sandbox.toolchains);
         rows.all("sandbox.workspace", [&sandbox.workspace]);
         rows.all("sandbox.memory", [&sandbox.memory]);
         rows.all("sandbox.cpus", &sandbox.cpus);
@@ -64,6 +66,7 @@ impl Policy {
         rows.all("network.allow", &network.allow);
         rows.all("network.deny", &network.deny);
         rows.all("network.forward", &network.forward);
+        rows.all("network.publish", &network.publish);
         rows.all("network.unlisted", [&network.unlisted]);
         secrets.iter().for_each(|(name, secret)| rows.all(&format!("secrets.{name}"), [secret]));
         rows.all("trust.max", [max_trust]);

@@ -14,8 +14,8 @@ use crate::document::{self, At, Tables};
 use crate::rule::WrittenRule;
 use crate::value::joined;
 use crate::{
-    Addresses, AllowList, ExtraMount, HostPattern, Ignored, Layer, NamePattern, NetworkRule, Policy, PolicyFile,
-    Secret, Source, Sourced, Table, Variable, WorkspacePattern,
+    Addresses, AllowList, ExtraMount, Grant, HostPattern, Ignored, Layer, NamePattern, NetworkRule, Policy, PolicyFile,
+    Published, Secret, Source, Sourced, Table, Toolchain, Variable, WorkspacePattern,
 };
 
 /// Where the policy is used.
@@ -88,6 +88,24 @@ impl Policy {
         }
         self.sandbox.mounts.push(Sourced { value: mount, source: Source::CommandLine });
         Ok(())
+    }
+
+    /// Adds a `--publish`, unless `network` is locked.
+    pub fn add_published(&mut self, port: Published) -> Result<(), Box<Ignored>> {
+        if let Some(reason) = self.lock_reason(Table::Network) {
+            let (key, value) = ("network.publish".to_owned(), port.to_string());
+            return Err(Box::new(Ignored { key, value, source: Source::CommandLine, reason }));
+        }
+        self.network.publish.push(Sourced { value: port, source: Source::CommandLine });
+        Ok(())
+    }
+
+    /// Adds what the user granted for one session, as if their own file had it. So every lock binds it.
+    #[must_use]
+    pub fn with_session_grants(self, grants: &[Grant], home: &Path) -> Self {
+        let file = |grant: &Grant| PolicyFile::parse(Layer::User, Path::new(""), &grant.add_to("", None).ok()?).ok();
+        let add = |policy: Self, file| policy.with_file(&file, Place::outside_projects(home), Requests::Withheld);
+        grants.iter().filter_map(file).fold(self, add)
     }
 
     /// Allows hosts that the user named on the command line, wherever they resolve, unless `network` is locked.
@@ -196,6 +214,8 @@ impl Merge<'_> {
         let document::Sandbox {
             image,
             runtime,
+            packages,
+            toolchains,
             workspace,
             memory,
             cpus,
@@ -223,14 +243,18 @@ impl Merge<'_> {
         self.grants("show", &mut merged.show, self.all(show));
         let expanded = |mount: ExtraMount| ExtraMount { path: expand(&mount.path, home), ..mount };
         self.grants("mounts", &mut merged.mounts, self.all(mounts).into_iter().map(|mount| mount.map(expanded)));
+        self.grants("packages", &mut merged.packages, self.all(packages));
+        let expanded = |toolchain: Toolchain| Toolchain(expand(&toolchain.0, home));
+        self.grants("toolchains", &mut merged.toolchains, self.all(toolchains).into_iter().map(|it| it.map(expanded)));
         self.grants("env", &mut merged.env, self.all(env));
     }
 
     fn network(&mut self, policy: &mut Policy, table: &document::Network, requests: Requests) {
-        let document::Network { allow, deny, forward, unlisted } = table;
+        let document::Network { allow, deny, forward, publish, unlisted } = table;
         let merged = &mut policy.network;
         merged.deny.extend(self.rules(deny));
         self.grants("forward", &mut merged.forward, self.all(forward).into_iter().map(|port| port.map(u16::from)));
+        self.grants("publish", &mut merged.publish, self.all(publish));
         self.limit("unlisted", &mut merged.unlisted, self.one(unlisted));
         // The one exception to the project's bound. It comes last, so that it frees no other key.
         if self.file.layer == Layer::Project && !policy.locks.contains_key(&Table::Network) {
@@ -293,6 +317,7 @@ impl Merge<'_> {
         match new {
             Some(new) if self.bound.is_none() || new.value < current.value => *current = new,
             Some(new) if new.value != current.value => self.ignore(key, new),
+            Some(new) if current.source == Source::Default => *current = new,
             _ => {}
         }
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::{
-    Access, Cpus, ExtraMount, Level, Memory, NamePattern, NetworkRule, RequiredProfile, Secret, SecretSource, Source,
-    Sourced, Table, Unlisted, Variable, WorkspacePattern,
+    Cpus, ExtraMount, Level, Memory, NamePattern, NetworkRule, Published, RequiredProfile, Secret, SecretSource,
+    Source, Sourced, SystemPackage, Table, Toolchain, Unlisted, Variable, WorkspaceMode, WorkspacePattern,
 };
 
 #[derive(Clone, Debug)]
@@ -30,7 +30,9 @@ pub struct Policy {
 pub struct SandboxPolicy {
     pub image: Option<Sourced<String>>,
     pub runtime: Option<Sourced<String>>,
-    pub workspace: Sourced<Access>,
+    pub packages: Vec<Sourced<SystemPackage>>,
+    pub toolchains: Vec<Sourced<Toolchain>>,
+    pub workspace: Sourced<WorkspaceMode>,
     pub memory: Sourced<Memory>,
     /// `None`: as many as the engine has.
     pub cpus: Option<Sourced<Cpus>>,
@@ -50,6 +52,7 @@ pub struct NetworkPolicy {
     pub allow: Vec<Sourced<NetworkRule>>,
     pub deny: Vec<Sourced<NetworkRule>>,
     pub forward: Vec<Sourced<u16>>,
+    pub publish: Vec<Sourced<Published>>,
     pub unlisted: Sourced<Unlisted>,
 }
 
@@ -90,7 +93,9 @@ impl Default for Policy {
             sandbox: SandboxPolicy {
                 image: None,
                 runtime: None,
-                workspace: Sourced::built_in(Access::Write),
+                packages: Vec::new(),
+                toolchains: Vec::new(),
+                workspace: Sourced::built_in(WorkspaceMode::Write),
                 memory: Sourced::built_in(Memory(4 << 30)),
                 cpus: None,
                 pids: Sourced::built_in(1024),
@@ -105,6 +110,7 @@ impl Default for Policy {
                 allow: Vec::new(),
                 deny: Vec::new(),
                 forward: Vec::new(),
+                publish: Vec::new(),
                 unlisted: Sourced::built_in(Unlisted::Deny),
             },
             secrets: BTreeMap::new(),
@@ -126,6 +132,28 @@ impl Policy {
         self.secrets.clear();
         self.network.forward.clear();
         self
+    }
+
+    /// The policy for a session in a terminal: unless a layer has a say, the user is asked about a new host.
+    #[must_use]
+    pub fn interactive(mut self) -> Self {
+        if self.network.unlisted.source == Source::Default && !self.locks.contains_key(&Table::Network) {
+            self.network.unlisted.value = Unlisted::Ask;
+        }
+        self
+    }
+
+    /// The policy for `--stage`. A read-only workspace stays so.
+    #[must_use]
+    pub fn staged(mut self) -> Self {
+        if self.sandbox.workspace.value == WorkspaceMode::Write {
+            self.sandbox.workspace = Sourced { value: WorkspaceMode::Stage, source: Source::CommandLine };
+        }
+        self
+    }
+
+    pub fn is_staged(&self) -> bool {
+        self.sandbox.workspace.value == WorkspaceMode::Stage
     }
 
     /// Whether a zone can reach, or ask for, anything at all.

@@ -31,7 +31,13 @@ impl fmt::Display for Layer {
 pub enum Source {
     Default,
     CommandLine,
-    File { layer: Layer, path: PathBuf, line: usize },
+    /// A grant that the user made for the session.
+    Session,
+    File {
+        layer: Layer,
+        path: PathBuf,
+        line: usize,
+    },
 }
 
 impl fmt::Display for Source {
@@ -39,6 +45,7 @@ impl fmt::Display for Source {
         match self {
             Self::Default => f.write_str("built-in default"),
             Self::CommandLine => f.write_str("command line"),
+            Self::Session => f.write_str("this session"),
             Self::File { layer, path, line } => write!(f, "{layer} policy, {}:{line}", path.display()),
         }
     }

@@ -8,6 +8,7 @@ import { exit } from "./pipes.ts";
  * host while it loads.
  */
 const AREAS: Record<string, string> = {
+  census: "./census.ts",
   extension: "./extensions/mod.ts",
   files: "./files.ts",
   models: "./models/mod.ts",

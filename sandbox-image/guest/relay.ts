@@ -1,13 +1,17 @@
-// Carries connections from the zone's loopback to the host, which decides about each. Nothing is checked here.
+// Carries connections between the zone's loopback and the host, which decides about each. Nothing is checked here.
 
 import { type Handlers, Stream } from "./link.ts";
-import type { Relayed, Requests, Roots } from "./messages/network.ts";
+import type { FileRequest, Relayed, Requests, Roots } from "./messages/network.ts";
 
 const IMAGE_BUNDLES = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 const CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
+/** `recipe/requests.c` connects here. */
+const REQUESTS = "/dev/shm/picket-requests";
 
+const listening = new Set<number>();
+
+// Those that listen are synchronous, so that the ports are open before the next request starts a program.
 export const handlers: Handlers<Requests> = {
-  // Synchronous, so that the ports are open before the next request starts a program.
   "network.start"({ proxyPort, forwards, roots }) {
     const problems: string[] = [];
     const attempt = (what: string, step: () => void) => {
@@ -17,32 +21,49 @@ export const handlers: Handlers<Requests> = {
         problems.push(`${what}: ${error instanceof Error ? error.message : error}`);
       }
     };
-    attempt("the proxy's port", () => listen("127.0.0.1", proxyPort, { to: "proxy" }));
-    for (const port of forwards) attempt(`port ${port}`, () => listen("127.0.0.1", port, { to: "forward", port }));
-    if (roots) attempt("the certificate bundle", () => writeBundle(roots));
+    attempt("the proxy's port", () => listen(proxyPort, { to: "proxy" }));
+    for (const port of forwards) attempt(`port ${port}`, () => listen(port, { to: "forward", port }));
+    attempt("the certificate bundle", () => writeBundle(roots));
     return problems;
+  },
+
+  "network.takeRequests"() {
+    void accept(Deno.listen({ transport: "unix", path: REQUESTS }), { to: "workspace" });
+  },
+
+  async "network.dial"({ port, stream: id }) {
+    using stream = Stream.take(id);
+    // Node gives a server on `localhost` only one of the two.
+    await carry(await Deno.connect({ hostname: "127.0.0.1", port }).catch(() => Deno.connect({ hostname: "::1", port })), stream);
   },
 };
 
 function writeBundle({ path, pem }: Roots): void {
-  const certificates = new Set([pem, ...IMAGE_BUNDLES.map(readIfPresent)].join("\n").match(CERTIFICATE));
-  Deno.writeTextFileSync(path, [...certificates, ""].join("\n"));
+  const draft = `${path}.new`;
+  if (pem === null) {
+    Deno.symlinkSync(IMAGE_BUNDLES.find(exists) ?? "/dev/null", draft);
+  } else {
+    const own = IMAGE_BUNDLES.filter(exists).map((bundle) => Deno.readTextFileSync(bundle));
+    Deno.writeTextFileSync(draft, [...new Set([pem, ...own].join("\n").match(CERTIFICATE)), ""].join("\n"));
+  }
+  Deno.renameSync(draft, path);
 }
 
-function readIfPresent(path: string): string {
+function exists(path: string): boolean {
   try {
-    return Deno.readTextFileSync(path);
+    return Deno.statSync(path).isFile;
   } catch (error) {
-    if (error instanceof Deno.errors.NotFound) return "";
+    if (error instanceof Deno.errors.NotFound) return false;
     throw error;
   }
 }
 
-function listen(hostname: string, port: number, header: Relayed): void {
-  void accept(Deno.listen({ hostname, port }), header);
+function listen(port: number, header: Relayed): void {
+  if (!listening.has(port)) void accept(Deno.listen({ hostname: "127.0.0.1", port }), header);
+  listening.add(port);
 }
 
-async function accept(listener: Deno.TcpListener, header: Relayed): Promise<never> {
+async function accept(listener: Deno.Listener, header: Relayed | FileRequest): Promise<never> {
   while (true) {
     try {
       void relay(await listener.accept(), header);
@@ -53,15 +74,19 @@ async function accept(listener: Deno.TcpListener, header: Relayed): Promise<neve
   }
 }
 
-/** Either side may end its half first. A failure on one closes both. */
-async function relay(socket: Deno.TcpConn, header: Relayed): Promise<void> {
-  using connection = socket;
+async function relay(socket: Deno.Conn, header: Relayed | FileRequest): Promise<void> {
   using stream = Stream.connect(header);
+  await carry(socket, stream);
+}
+
+/** Either side may end its half first. A failure on one closes both. */
+async function carry(socket: Deno.Conn, stream: Stream): Promise<void> {
+  using connection = socket;
   await Promise.all([upload(connection, stream), download(stream, connection)]).catch(() => {});
 }
 
-async function upload(connection: Deno.TcpConn, stream: Stream): Promise<void> {
-  connection.setNoDelay(true);
+async function upload(connection: Deno.Conn | Deno.TcpConn, stream: Stream): Promise<void> {
+  if ("setNoDelay" in connection) connection.setNoDelay(true);
   const buffer = new Uint8Array(64 << 10);
   for (let count; (count = await connection.read(buffer)) !== null;) {
     // Once the host has closed the stream, its last answer must still be delivered, so the rest is read and dropped.
@@ -70,7 +95,7 @@ async function upload(connection: Deno.TcpConn, stream: Stream): Promise<void> {
   stream.end();
 }
 
-async function download(stream: Stream, connection: Deno.TcpConn): Promise<void> {
+async function download(stream: Stream, connection: Deno.Conn): Promise<void> {
   for await (let chunk of stream) {
     while (chunk.length > 0) chunk = chunk.subarray(await connection.write(chunk));
   }

@@ -8,6 +8,7 @@ command -p cut -d ' ' -f 5,6 /proc/self/mountinfo || exit
 echo
 read -r _ || exit
 
+. /opt/picket/guest/environment.sh
 # The link moves off the standard streams: see pipes.ts.
 exec /opt/picket/bin/deno run --allow-all --no-config --no-lock --no-prompt --no-remote --quiet --unstable-detect-cjs \
   --node-modules-dir=manual /opt/picket/guest/main.ts 3<&0 4>&1 </dev/null >&2

@@ -27,11 +27,6 @@ pub trait ZoneHandle: Send + Sync {
     /// The link to the running zone. Waits for a start that is under way, and starts a fresh zone after a death.
     async fn link(&self) -> Result<Link, ZoneUnavailable>;
 
-    /// Brings what every zone sees up to date with the host's files, which may start them afresh. It starts none.
-    async fn refresh(&self) -> Result<(), ZoneUnavailable> {
-        Ok(())
-    }
-
     /// Ends the running container. Calls under way fail with `reason`; the next [`Self::link`] starts a fresh one.
     fn stop(&self, reason: &str);
 

@@ -6,6 +6,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod changes;
 mod interface;
 mod measure;
 mod memory;
@@ -13,7 +14,7 @@ mod runs;
 mod scale;
 
 fn main() {
-    let groups: [(&str, fn()); 10] = [
+    let groups: [(&str, fn()); 11] = [
         ("short-run", runs::short_run),
         ("turns", runs::further_turns),
         ("commands", runs::quick_commands),
@@ -22,6 +23,7 @@ fn main() {
         ("output", memory::huge_output),
         ("long-run", scale::long_run),
         ("workspace", scale::large_workspace),
+        ("changes", changes::large_repository),
         ("download", scale::download),
         ("interface", interface::echo_and_idle),
     ];

@@ -143,7 +143,7 @@ fn the_screen_scrolls_shrinks_and_is_restored_after_a_signal() {
 
     terminal.resize(40, 12);
     terminal.wait_until("the code is wrapped", |screen| screen.contains("▏ wider than forty columns';"));
-    assert_contains(&terminal.bar(), "network: off");
+    assert_contains(&terminal.bar(), "network: asks");
     for (columns, rows) in [(3, 2), (1, 1), (100, 40)] {
         let written = terminal.raw().len();
         terminal.resize(columns, rows);

@@ -68,7 +68,7 @@ fn the_modal_editor_and_the_custom_footer_leave_the_bar_alone() {
     let screen = terminal.submit("/footer").wait_for("scripted (main)");
     assert_contains(&screen, "↑1.5k ↓7");
     assert_lacks(&screen, "% of");
-    assert_contains(&terminal.bar(), "network: off");
+    assert_contains(&terminal.bar(), "network: asks");
 
     terminal.submit("!echo by-$((1+1))").choose("Run it").wait_for("by-2");
     terminal.submit("more").wait_for("endless");

@@ -30,7 +30,7 @@ fn a_first_run_asks_for_trust_and_a_change_asks_again_with_the_diff() {
     }
     assert_eq!(level(&world), "undecided");
     terminal.choose("Restricted, and remember").wait_for("greeter runs");
-    assert!(terminal.bar().starts_with(" restricted   network: off"), "{}", terminal.bar());
+    assert!(terminal.bar().starts_with(" restricted   network: asks"), "{}", terminal.bar());
     assert_eq!(level(&world), "restricted");
 
     let sandbox = terminal.submit("/sandbox").wait_for("Picket · Sandbox");

@@ -174,7 +174,8 @@ fn granted(policy: &Policy, table: Table) -> Vec<String> {
             {
                 let names =
                     |rules: &[Sourced<WorkspacePattern>]| rules.iter().any(|rule| rule.value.covers(Path::new(path)));
-                let is_writable = sandbox.workspace.value == Access::Write && !names(&sandbox.protect);
+                let is_writable =
+                    sandbox.workspace.value == picket_policy::WorkspaceMode::Write && !names(&sandbox.protect);
                 note(
                     format!("{access} {path}"),
                     holds(!names(&sandbox.hide) && !names(&sandbox.private) && (access == Access::Read || is_writable)),

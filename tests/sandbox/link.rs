@@ -92,7 +92,7 @@ impl Peer {
         let (link, kept) = (Link::new(from_zone, to_zone), Kept::default());
         link.set_inbox(kept.clone());
         let streams = kept.streams.clone();
-        link.set_acceptor(move |_: Value, stream| streams.lock().push(stream));
+        link.add_acceptor(move |_: Value, stream| streams.lock().push(stream));
         Self { link, kept, to_host, from_host: FramedRead::new(from_host, FrameDecoder) }
     }
 

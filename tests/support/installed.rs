@@ -6,7 +6,7 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
 }
 
-fn tool(path: &str) -> PathBuf {
+pub fn tool(path: &str) -> PathBuf {
     let path = repository().join("target/tools").join(path);
     path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}. Run `make setup`", path.display()))
 }

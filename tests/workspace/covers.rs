@@ -5,6 +5,7 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 
 use super::quarantined;
+use crate::support::engine::{container_of, inspect};
 use crate::support::installed;
 use crate::support::model::Reply;
 use crate::support::rpc::Rpc;
@@ -59,7 +60,8 @@ fn files_that_the_host_runs_are_read_only_and_their_neighbours_are_not() {
     assert_contains(&ran.results[2], "on the host");
     assert_eq!(world.read("config/env"), "");
     assert_contains(&world.read(".git/config"), "hooksPath");
-    assert_eq!(quarantined(&world), [""; 0]);
+    assert_eq!(quarantined(&world), [".git/hooks/pre-push"]);
+    assert!(!world.project.join(".git/hooks/pre-push").exists());
 }
 
 #[test]
@@ -70,11 +72,13 @@ fn a_save_by_rename_on_the_host_is_kept_and_covered_again() {
     let mut rpc = Rpc::start(&world, &[]);
     let append = json!({"type": "bash", "command": "cat .envrc; echo planted >> .envrc"});
     assert_contains(&rpc.call(append.clone()).to_string(), "Read-only");
-    world.sh("echo second > draft && mv draft .envrc");
+    let tools = container_of(&world, "tools");
+    eventually("the zone is paused", || inspect(&world, &tools)["State"]["Paused"] == true);
+    world.sh("sleep 0.3; echo second > draft && mv draft .envrc");
     let after = rpc.call(append).to_string();
     assert_contains(&after, "second");
     assert_contains(&after, "Read-only");
-    rpc.finish().ok().says("was replaced on the host");
+    rpc.finish().ok();
     assert_eq!(world.read(".envrc"), "second\n");
     assert_eq!(quarantined(&world), [""; 0]);
 }
@@ -85,7 +89,8 @@ fn gits_config_stays_read_only_when_it_ends_on_its_old_inode_number() {
     world.init_repository();
     let mut session = Session::start(&world, &[]);
     for round in 0..4 {
-        assert_eq!(session.bash("echo '# planted' 2>/dev/null >> .git/config || git log -1 --format=%s"), "first\n");
+        let seen = session.bash("echo '# planted' 2>/dev/null >> .git/config || git log -1 --format=%s");
+        assert_eq!(seen.lines().next(), Some("first"));
         // As `git push -u` does, it saves twice, and the second file may get the first one's number.
         world.sh(&format!("git config branch.main.remote r{round}; git config branch.main.merge m{round}"));
     }

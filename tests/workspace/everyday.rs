@@ -26,7 +26,7 @@ fn git_works_under_the_users_name_and_leaves_no_litter() {
     let ran = world.bash(&[], &[GIT_WORK, fresh, "git remote add origin /elsewhere"]);
     assert_eq!(ran.results[0].trim(), "Test User <user@example.test> third");
     assert_eq!(ran.results[1].trim(), "made");
-    assert_contains(&ran.results[2], "run the same command on the host");
+    assert_eq!(world.sh("git remote get-url origin"), "/elsewhere\n");
     assert_eq!(quarantined(&world), [""; 0]);
     assert_eq!(
         world.sh("git status --short; git -C scratch/linked log -1 --format=%s; ls -A .."),

@@ -51,7 +51,7 @@ fn the_first_interactive_start_asks_about_secrets_once() {
         let _model = world.script([]);
         let mut terminal = Terminal::start(&world, &[]);
         terminal.wait_for("look like secrets");
-        terminal.choose(answer).wait_for("network: off");
+        terminal.choose(answer).wait_for("network: asks");
         terminal.quit();
         let mut terminal = Terminal::ready(&world, &[]);
         let screen = terminal.submit("!cat .env; echo $((6 * 7))nd").wait_for("42nd");
@@ -82,7 +82,7 @@ fn a_secret_that_the_user_makes_or_brings_back_is_covered_before_the_next_call()
     world.write("conf/open", "readable");
     for path in ["conf/notes", ".env", "deep/er/new.secret"] {
         world.write(path, "CANARY");
-        assert_eq!(session.bash(probe), "readable", "{path}");
+        assert_eq!(session.bash(probe).lines().next(), Some("readable"), "{path}");
     }
 }
 

@@ -30,7 +30,7 @@ fn these_tests_also_pass_with_no_capabilities_and_1024_open_files() {
 }
 
 /// The workspace-relative paths in quarantine, sorted.
-fn quarantined(world: &World) -> Vec<String> {
+pub fn quarantined(world: &World) -> Vec<String> {
     let listing = world.pi(&["quarantine", "list", "--json"]).ok().json();
     let prefix = format!("{}/", world.project.display());
     let paths = listing.as_array().unwrap().iter().map(|record| record["path"].as_str().unwrap().replace(&prefix, ""));

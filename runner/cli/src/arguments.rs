@@ -210,6 +210,12 @@ pub struct SandboxFlags {
     /// Mount a host path too, read-only unless it ends in ":rw"
     #[arg(long, value_name = "PATH[:rw]")]
     pub mount: Vec<String>,
+    /// Work in a copy of the workspace, whose changes `pi changes apply` brings back
+    #[arg(long, value_name = "NAME", require_equals = true, value_parser = stage_name)]
+    pub stage: Option<Option<String>>,
+    /// Lead this port of the host's localhost to the tools zone
+    #[arg(long, value_name = "PORT[:ZONE_PORT]")]
+    pub publish: Vec<picket_policy::Published>,
     /// Exit with 1 if policy denied anything
     #[arg(long)]
     pub fail_on_denial: bool,
@@ -221,6 +227,8 @@ impl SandboxFlags {
             trust: self.trust.level(),
             ephemeral: self.ephemeral,
             mounts: self.mount.clone(),
+            stage: self.stage.clone(),
+            publish: self.publish.clone(),
             ..Options::default()
         }
     }
@@ -242,4 +250,8 @@ pub struct LackingFlags {
     no_themes: bool,
     #[arg(long, hide = true)]
     no_mcp: bool,
+}
+
+fn stage_name(name: &str) -> Result<String, picket_changes::ChangesError> {
+    picket_changes::check_name(name).map(|()| name.to_owned())
 }

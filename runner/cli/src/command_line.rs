@@ -80,7 +80,9 @@ impl Cli {
                         let next = || given.next_if(is_value).map(|next| next.to_string_lossy().into_owned());
                         extension_flags.push((name.to_owned(), value.map(str::to_owned).or_else(next)));
                     }
-                    (Some(found), _) if value.is_none() && found.get_action().takes_values() => {
+                    (Some(found), _)
+                        if value.is_none() && found.get_action().takes_values() && !found.is_require_equals_set() =>
+                    {
                         let optional = found.get_num_args().is_some_and(|range| range.min_values() == 0);
                         known.push(text.into());
                         known.extend(given.next_if(|next| !optional || is_value(next)));

@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use indicatif::{ProgressBar, ProgressStyle};
 use picket_agent::extensions::{Answer, Dialog, ExtensionError, ExtensionUi, Mode, Origin, UiUpdate};
 use picket_run::{Front, ImageOffer};
-use picket_sandbox::{Engine, Image, SandboxError};
+use picket_sandbox::{Engine, Image, ImageSpec, SandboxError};
 use picket_trust::paths::Paths;
-use picket_trust::user::{Notice, Question, Topic, User};
+use picket_trust::user::{Notice, Question, Severity, Topic, User};
 use picket_tui::text::Clean;
 
 use crate::output;
@@ -18,16 +18,22 @@ use crate::output;
 /// Notices on standard error, and numbered choices on a terminal. Extensions cannot ask through it.
 pub struct Console {
     asks: bool,
+    informs: bool,
 }
 
 impl Console {
     pub fn asking() -> Self {
-        Self { asks: io::stdin().is_terminal() && io::stderr().is_terminal() }
+        Self { asks: io::stdin().is_terminal() && io::stderr().is_terminal(), informs: true }
     }
 
     /// For `--help` and the like, which must not stop for a question.
     pub fn never_asking() -> Self {
-        Self { asks: false }
+        Self { asks: false, informs: true }
+    }
+
+    /// For a run that is one step of a command. Only its warnings are of interest.
+    pub fn quiet() -> Self {
+        Self { informs: false, ..Self::asking() }
     }
 
     pub fn front(self) -> Front {
@@ -38,10 +44,10 @@ impl Console {
 
 #[async_trait]
 impl ImageOffer for Console {
-    async fn offer(&self, engine: &Engine, paths: &Paths, base: Option<&str>) -> Result<bool, SandboxError> {
+    async fn offer(&self, engine: &Engine, paths: &Paths, image: &ImageSpec) -> Result<bool, SandboxError> {
         let agreed = agrees_to_build(self).await;
         if agreed {
-            build_with_progress(engine, paths, base).await?;
+            build_with_progress(engine, paths, image).await?;
         }
         Ok(agreed)
     }
@@ -70,7 +76,9 @@ impl User for Console {
     }
 
     fn tell(&self, notice: Notice) {
-        output::note(notice.text);
+        if self.informs || notice.severity != Severity::Info {
+            output::note(notice.text);
+        }
     }
 }
 
@@ -98,7 +106,7 @@ pub async fn agrees_to_build(user: &dyn User) -> bool {
         asker: None,
         title: "Build the sandbox image now?".to_owned(),
         detail: "Tools and extensions run in a container, and its image is not built yet. That takes a few minutes, \
-                 about 1 GB of disk, and the network for apt and npm."
+                 over 1 GB of disk, and the network for apt and npm."
             .to_owned(),
         choices: vec!["Build it".to_owned(), "Not now".to_owned()],
         safe_choice: 1,
@@ -107,7 +115,7 @@ pub async fn agrees_to_build(user: &dyn User) -> bool {
 }
 
 /// Shows a spinner on a terminal, and the whole log elsewhere.
-pub async fn build_with_progress(engine: &Engine, paths: &Paths, base: Option<&str>) -> Result<Image, SandboxError> {
+pub async fn build_with_progress(engine: &Engine, paths: &Paths, image: &ImageSpec) -> Result<Image, SandboxError> {
     let spinner = ProgressBar::new_spinner().with_style(
         ProgressStyle::with_template("{spinner} Building the sandbox image ({elapsed}) {wide_msg}")
             .expect("the template is valid"),
@@ -117,7 +125,7 @@ pub async fn build_with_progress(engine: &Engine, paths: &Paths, base: Option<&s
         true => output::note(line),
         false => spinner.set_message(Clean::line(line).into_string()),
     };
-    let built = engine.build_image(paths, base, &show).await;
+    let built = engine.build_image(paths, image, &show).await;
     spinner.finish_and_clear();
     built
 }

@@ -33,6 +33,10 @@ impl Host for Invocation {
         Ok(self.run.reload().await?)
     }
 
+    fn follow(&self, session: &str, cwd: &Path) -> Result<bool, HostError> {
+        Ok(self.run.follow_session(session, cwd)?)
+    }
+
     async fn enter(&self, cwd: &Path) -> Result<Parts, HostError> {
         let site = self.run.open(cwd, Occasion::Resume).await?;
         // What is wrong with the command line was said at the start.
@@ -63,6 +67,7 @@ impl Invocation {
             self.run.front.user.warn(Topic::General, format!("Picket lacks Pi's {flag}, so it has no effect."));
         }
         self.run.audit.set_session(session.id());
+        self.run.follow_session(session.id(), session.cwd())?;
         let site = self.run.open(session.cwd(), Occasion::Startup).await?;
         let options = self.apply_flags(&site)?;
         if let Some(name) = &self.flags.session.name {

@@ -47,10 +47,18 @@ pub enum RunError {
     OwnCodeChanged(PathBuf),
     #[error("policy's trust.max is denied, so no code of a project runs, not even in a probe")]
     NoProbe,
+    #[error("cannot allow {grant}. {lock} Nothing was changed")]
+    Locked { grant: String, lock: String },
+    #[error("cannot publish port {port}: {cause}. Choose another for the host, as in 8000:{port}")]
+    Publish { port: u16, cause: io::Error },
+    #[error("{} lies outside the sandbox, and the user has not lent it. They can send it as an @file argument", .0.display())]
+    NotLent(PathBuf),
     #[error("the run is over")]
     Over,
     #[error(transparent)]
     Audit(#[from] AuditError),
+    #[error(transparent)]
+    Changes(#[from] picket_changes::ChangesError),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]

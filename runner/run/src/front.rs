@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use picket_agent::extensions::ExtensionUi;
-use picket_sandbox::{Engine, SandboxError};
+use picket_sandbox::{Engine, ImageSpec, SandboxError};
 use picket_trust::paths::Paths;
 use picket_trust::user::User;
 
@@ -18,5 +18,5 @@ pub struct Front {
 #[async_trait]
 pub trait ImageOffer: Send + Sync {
     /// Offers to build the missing image, and returns whether it was built.
-    async fn offer(&self, engine: &Engine, paths: &Paths, base: Option<&str>) -> Result<bool, SandboxError>;
+    async fn offer(&self, engine: &Engine, paths: &Paths, image: &ImageSpec) -> Result<bool, SandboxError>;
 }

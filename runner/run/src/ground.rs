@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use picket_policy::{Policy, ZoneId};
 use picket_sandbox::workspace::{self, Mounted};
-use picket_sandbox::{Docker, Engine, Sandbox, SandboxError, Settings, ZoneHook, ZoneSpec};
+use picket_sandbox::{Docker, Engine, ImageSpec, Sandbox, SandboxError, Settings, ZoneHook, ZoneSpec};
 use picket_trust::audit::Event;
 use picket_trust::view::View;
 use tokio::task::block_in_place;
@@ -14,37 +14,43 @@ use crate::error::{Result, RunError};
 use crate::own_code::OwnCode;
 use crate::plan::{Grants, Plan};
 use crate::run::Setting;
-use crate::zones::{CodeMounts, Guarded, WorkspaceMounts};
+use crate::site::{Purpose, Site};
+use crate::warden::Warden;
+use crate::zones::{CodeMounts, Guarded, HomeLinks, WorkspaceMounts};
 
 pub(crate) struct Ground {
-    pub sandbox: Sandbox,
+    pub warden: Arc<Warden>,
     pub view: View,
-    mounted: Arc<Mounted>,
+    pub stage: Option<String>,
     watch: AbortOnDropHandle<()>,
 }
 
 impl Ground {
-    pub async fn open(setting: &Setting, view: &View) -> Result<Self> {
+    pub async fn open(setting: &Setting, site: &Site, plan: &Plan) -> Result<Self> {
+        let (Setting { paths, audit, front, options, .. }, view) = (setting, plan.view());
         // Opening the sandbox removes the containers of crashed runs, so their last checks can follow.
         let sandbox = open_sandbox(setting, view.policy()).await?;
-        let Setting { paths, audit, front, options, .. } = setting;
         let prepared = block_in_place(|| {
             let image = sandbox.backend().image();
             audit.record(Event::Image { name: image.name.clone(), digest: image.id.clone() })?;
             workspace::recover(paths)?;
             OwnCode(paths).expose(view)?;
-            let setup = workspace::Setup { view, paths, ephemeral: options.ephemeral, audit, user: front.user.clone() };
-            Ok::<_, RunError>(Arc::new(Mounted::prepare(setup)?))
+            let is_staged = view.policy().is_staged() && matches!(site.purpose, Purpose::Agent | Purpose::Shell);
+            let staged = is_staged.then(|| setting.open_stage(plan)).transpose()?;
+            let stage = staged.iter().flat_map(|staged| staged.folders.clone()).collect();
+            let (policy, user) = (site.policy.clone(), front.user.clone());
+            let setup = workspace::Setup { view, policy, paths, ephemeral: options.ephemeral, stage, audit, user };
+            Ok::<_, RunError>((Arc::new(Mounted::prepare(setup)?), staged.map(|staged| staged.name.clone())))
         });
         if prepared.is_err() {
             sandbox.close().await.ok();
         }
-        let mounted = prepared?;
-        let watch = tokio::spawn({
-            let (mounted, sandbox) = (mounted.clone(), sandbox.clone());
-            async move { mounted.watch(&|reason| sandbox.renew(reason)).await }
-        });
-        Ok(Self { sandbox, view: view.clone(), mounted, watch: AbortOnDropHandle::new(watch) })
+        let (mounted, stage) = prepared?;
+        let warden = Arc::new(Warden::new(sandbox, mounted, front.user.clone()));
+        let pauses = site.purpose == Purpose::Agent && !view.extent().writable.0.is_empty();
+        let (watcher, prompts) = (warden.clone(), pauses.then(|| site.here.checkpoints.prompts.clone()));
+        let watch = AbortOnDropHandle::new(tokio::spawn(async move { watcher.keep_watch(prompts).await }));
+        Ok(Self { warden, view: view.clone(), stage, watch })
     }
 
     /// A zone that has yet to start. `env` has the values of the variables that it is granted.
@@ -62,22 +68,29 @@ impl Ground {
             env,
             ..ZoneSpec::new(zone, grants.home.clone())
         };
-        let workspace = WorkspaceMounts { zone, mounted: self.mounted.clone(), most: grants.workspace };
+        let workspace = WorkspaceMounts { zone, mounted: self.warden.mounted.clone(), most: grants.workspace };
         // Code comes first, so that no mount of it lies over a cover.
-        let hooks: Vec<Arc<dyn ZoneHook>> =
-            vec![Arc::new(CodeMounts(grants.mounts.clone())), Arc::new(workspace), network];
-        Guarded { sandbox: self.sandbox.clone(), mounted: self.mounted.clone(), spec, hooks, zone: OnceLock::new() }
+        let hooks: Vec<Arc<dyn ZoneHook>> = vec![
+            Arc::new(CodeMounts(grants.mounts.clone())),
+            Arc::new(HomeLinks(grants.links.clone())),
+            Arc::new(workspace),
+            network,
+        ];
+        Guarded { warden: self.warden.clone(), spec, hooks, zone: OnceLock::new() }
     }
 
     /// Stops every zone, then checks what they left. Nothing that can fail comes between the two.
     pub async fn close(&self, setting: &Setting) -> Result<()> {
         self.watch.abort();
+        let Warden { sandbox, mounted, .. } = &*self.warden;
+        // If this fails, the last check takes the user's changes for a zone's.
+        let _ = self.warden.wake().await;
         // On failure the reaper takes over: the last check must wait until no container is left.
-        self.sandbox.stop().await?;
+        sandbox.stop().await?;
         block_in_place(|| {
-            self.mounted.finish()?;
+            mounted.finish()?;
             let concluded = OwnCode(&setting.paths).conclude(&self.view);
-            self.sandbox.backend().release()?;
+            sandbox.backend().release()?;
             concluded
         })
     }
@@ -89,8 +102,7 @@ pub(crate) async fn open_sandbox(Setting { paths, front, .. }: &Setting, policy:
     let open = || Docker::open(Settings { paths, policy: &policy.sandbox, program: program.clone() });
     let backend = match open().await {
         Err(missing @ SandboxError::ImageMissing { .. }) => {
-            let base = policy.sandbox.image.as_ref().map(|image| image.value.as_str());
-            if !front.images.offer(&Engine::connect(paths)?, paths, base).await? {
+            if !front.images.offer(&Engine::connect(paths)?, paths, &ImageSpec::of(&policy.sandbox)).await? {
                 return Err(missing.into());
             }
             open().await?

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use picket_agent::extensions::Mode;
 use picket_agent::host_files::HostFiles;
 use picket_agent::resources::{Code, Loader};
 use picket_agent::settings::{DefaultTrust, SettingsStore};
@@ -42,7 +41,7 @@ impl Inputs {
         let (paths, user) = (&setting.paths, &*setting.front.user);
         place.profile.as_ref().map(|profile| setting.audit.record(profile.event())).transpose()?;
         let mut view = view_of(&place, place.policy(&[])?, earlier.map(|it| &it.view), setting)?;
-        if setting.front.ui.mode() == Mode::Tui && defaults::offer_to_show(&view, paths, user).await? {
+        if setting.is_interactive() && defaults::offer_to_show(&view, paths, user).await? {
             place.base = setting.place(&place.workspace.cwd)?.base;
             view = view_of(&place, place.policy(&[])?, earlier.map(|it| &it.view), setting)?;
         }

@@ -3,25 +3,34 @@
 //! [`inputs`] reads files and asks the user. A [`Plan`] follows from that, and changes nothing. [`reconcile`] alone
 //! changes a [`Site`]. This crate knows no command line and no terminal.
 
+mod briefing;
+mod checkpoints;
 mod defaults;
 mod error;
 mod fetch;
 mod front;
 mod gates;
+mod granting;
 mod ground;
+mod here;
 mod inputs;
 pub mod layers;
 mod own_code;
 mod place;
 mod plan;
+mod ports;
 mod probe;
 mod reconcile;
 mod run;
 mod site;
+mod stages;
+mod warden;
 mod zones;
 
+pub use checkpoints::announce;
 pub use error::RunError;
 pub use front::{Front, ImageOffer};
+pub use granting::Term;
 pub use picket_agent::extensions::Occasion;
 pub use place::Place;
 pub use plan::{Grants, Plan, ZonePlan};

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use picket_policy::{ExtraMount, Policy, PolicyFile, Requests};
+use picket_policy::{ExtraMount, Policy, PolicyFile, Requests, WorkspaceMode};
 use picket_sandbox::workspace::Workspace;
 use picket_trust::files::{Beneath, FileError, is_absent};
 use picket_trust::paths::Paths;
@@ -14,6 +14,7 @@ use picket_trust::view::View;
 
 use crate::error::{Result, RunError};
 use crate::layers::Layers;
+use crate::run::Options;
 
 #[derive(Clone)]
 pub struct Place {
@@ -72,14 +73,17 @@ impl Place {
         })
     }
 
-    /// Adds `--mount` and `--ephemeral`.
-    pub(crate) fn with_flags(mut self, mounts: &[String], ephemeral: bool) -> Result<Self> {
+    /// Adds `--mount`, `--publish` and `--ephemeral`.
+    pub(crate) fn with_flags(mut self, Options { mounts, publish, ephemeral, .. }: &Options) -> Result<Self> {
+        for port in publish {
+            self.base.add_published(*port).map_err(RunError::Ignored)?;
+        }
         for named in mounts {
             let mount = ExtraMount::split(named);
             let path = std::path::absolute(self.paths.expand(&mount.path)).map_err(FileError::reading(&mount.path))?;
             self.base.add_mount(ExtraMount { path, ..mount }).map_err(RunError::Ignored)?;
         }
-        Ok(Self { base: if ephemeral { self.base.ephemeral() } else { self.base }, ..self })
+        Ok(Self { base: if *ephemeral { self.base.ephemeral() } else { self.base }, ..self })
     }
 
     pub(crate) fn team(&self) -> Option<&Path> {
@@ -180,6 +184,13 @@ impl Place {
     /// For a command that starts no zone.
     pub fn narrow_view(&self) -> Result<View> {
         Ok(self.workspace.view_alone(self.policy(&[])?, &self.paths)?)
+    }
+
+    /// The workspace as a live run would have it. It says what may be brought into it, whatever this run's mode.
+    pub fn live_view(&self, policy: &Policy) -> Result<View> {
+        let mut policy = policy.clone();
+        policy.sandbox.workspace.value = WorkspaceMode::Write;
+        Ok(self.workspace.view_alone(Arc::new(policy), &self.paths)?)
     }
 
     /// The working folder's own project, as a run would read it.

@@ -1,14 +1,17 @@
 //! What a run should be, as plain data. Making a plan starts, stops and stores nothing.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use picket_agent::resources::{Code, ReadOnly, Resources};
 use picket_agent::settings::SettingsStore;
+use picket_image::layout::HOME;
 use picket_policy::{Access, Level, Policy, Tier, ZoneId};
 use picket_sandbox::Home;
 use picket_sandbox::egress::Outfit;
+use picket_trust::paths::Paths;
 use picket_trust::project::{self, Decision, Reason, quoted};
 use picket_trust::view::View;
 
@@ -55,6 +58,8 @@ pub struct Grants {
     pub home: Home,
     /// Code and skills.
     pub mounts: Vec<ReadOnly>,
+    /// Links in its home, so that a skill's files are where its text says.
+    pub links: Vec<(PathBuf, PathBuf)>,
     /// The host's variables that policy passes in.
     pub variables: Vec<String>,
     pub network: Outfit,
@@ -98,7 +103,9 @@ impl Plan {
         let resources = plan.add_resources(setting);
         plan.tolerate(resources, depth)?;
 
-        let grants = Grants { mounts: plan.resources.skill_mounts.clone(), ..plan.grants(setting, Tier::Tools, None) };
+        let mounts = plan.resources.skill_mounts.clone();
+        let grants =
+            Grants { links: skill_links(&setting.paths, &mounts), mounts, ..plan.grants(setting, Tier::Tools, None) };
         plan.zones.insert(ZoneId::TOOLS, ZonePlan { grants, code: Code::default(), role: Role::Whole, project: None });
         let Inputs { place, decisions, policy, .. } = &plan.inputs;
         let ignored = policy.ignored.iter().map(ToString::to_string);
@@ -211,11 +218,28 @@ impl Plan {
             workspace: if is_trusted { Access::Write } else { Access::Read },
             home,
             mounts: Vec::new(),
+            links: Vec::new(),
             variables: policy.sandbox.env.iter().filter(|_| is_trusted).map(|name| name.value.to_string()).collect(),
             network: if is_trusted { Outfit::of(policy, tier) } else { Outfit::default() },
             code_digest: project.map(|project| project.digest().to_owned()),
         }
     }
+}
+
+fn skill_links(paths: &Paths, mounts: &[ReadOnly]) -> Vec<(PathBuf, PathBuf)> {
+    let mut links = Vec::new();
+    for (folder, usual) in
+        [(paths.agent.join("skills"), ".pi/agent/skills"), (paths.home.join(".agents/skills"), ".agents/skills")]
+    {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let real = fs::canonicalize(entry.path())
+                .ok()
+                .filter(|real| mounts.iter().any(|mount| real.starts_with(&mount.target)));
+            links.extend(real.map(|real| (Path::new(HOME).join(usual).join(entry.file_name()), real)));
+        }
+    }
+    links.sort();
+    links
 }
 
 fn way_out(project: &Path) -> String {

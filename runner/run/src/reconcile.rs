@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 use picket_agent::extensions::{Occasion, ZoneCode};
@@ -20,6 +21,8 @@ use crate::plan::{Plan, Role, ZonePlan};
 use crate::run::Setting;
 use crate::site::{Applied, Purpose, Site, Slot, team_models};
 use crate::zones::Guarded;
+
+const REFIT_TIME: Duration = Duration::from_secs(5);
 
 pub(crate) struct Change<'a> {
     pub setting: &'a Setting,
@@ -36,8 +39,15 @@ impl Change<'_> {
         let (site, extensions) = (self.site, &self.site.parts.extensions);
         let changing = extensions.begin_change();
         self.note_gates();
+        let network = site.policy.get().canonical_text_of("network.");
         let rules = self.take_rules(&plan);
+        self.publish(&plan).await;
         let ground = self.ground(&plan).await?;
+        if network != plan.policy().canonical_text_of("network.") {
+            ground.warden.wake().await?;
+            // A zone that does not take this up only lacks what it was granted.
+            let _ = tokio::time::timeout(REFIT_TIME, site.egress.refit()).await;
+        }
         let failures = self.load_zones(&plan, &ground, occasion).await?;
         if plan.is_early {
             return rules.map(|()| Vec::new());
@@ -64,9 +74,12 @@ impl Change<'_> {
         self.note_gates();
         self.applied.is_closed = true;
         site.parts.extensions.close();
-        let ground = site.ground.lock().take();
+        self.applied.port_offers = None;
+        site.here.ports.close();
+        let ground = site.here.ground.lock().take();
         let Some(ground) = ground else { return Ok(()) };
         ground.close(self.setting).await?;
+        site.here.checkpoints.close().await;
         for (folder, text) in std::mem::take(&mut self.applied.kept) {
             let now = plan.view().root().read_text(&folder.join(".pi/policy.toml"));
             self.setting.trust.keep_policy(&folder, &text, !now.is_ok_and(|now| now.as_ref() == Some(&text)))?;
@@ -74,7 +87,7 @@ impl Change<'_> {
         for decision in &plan.inputs.decisions {
             self.setting.trust.report_changes(decision, &*self.setting.front.user)?;
         }
-        ground.sandbox.failure().map_or(Ok(()), |failure| Err(failure.into()))
+        ground.warden.sandbox.failure().map_or(Ok(()), |failure| Err(failure.into()))
     }
 
     /// Everything that needs no container. What narrows comes before what can fail.
@@ -89,7 +102,7 @@ impl Change<'_> {
         if plan.is_early {
             return Ok(());
         }
-        site.plan.set(plan.clone());
+        site.here.plan.set(plan.clone());
         parts.trust.set(plan.inputs.level());
         parts.resources.set(plan.resources.clone());
         let is_wanted = |zone: &ZoneId| plan.zones.get(zone).is_some_and(|it| self.wants(*zone, it));
@@ -114,6 +127,15 @@ impl Change<'_> {
         Ok(if is_later { parts.inference.reload() } else { Ok(()) }?)
     }
 
+    async fn publish(&self, plan: &Plan) {
+        if !plan.is_early && matches!(self.site.purpose, Purpose::Agent | Purpose::Shell) {
+            let wanted: Vec<_> = plan.policy().network.publish.iter().map(|port| port.value).collect();
+            for error in self.site.here.ports.set(&wanted, self.site.tools.clone()).await {
+                self.setting.front.user.warn(Topic::Network, error.to_string());
+            }
+        }
+    }
+
     /// A zone could rewrite a policy that no grant has a copy of.
     fn keep_policies(&mut self, plan: &Plan) -> Result<()> {
         for folder in plan.inputs.place.folders.iter().filter(|_| self.site.purpose != Purpose::Probe) {
@@ -133,19 +155,25 @@ impl Change<'_> {
 
     /// The old ground's last check comes before the new one's baseline, so nothing planted counts as the user's.
     async fn ground(&mut self, plan: &Plan) -> Result<Arc<Ground>> {
-        let current = self.site.ground.lock().clone();
-        if let Some(old) = current {
+        if let Some(old) = self.site.here.ground() {
             if old.view.is(plan.view()) {
                 return Ok(old);
             }
-            old.sandbox.renew("the sandbox's policy has changed");
+            let ended = old.warden.census_of(ZoneId::TOOLS).await.processes;
+            old.warden.sandbox.renew("the sandbox's policy has changed");
+            if !ended.is_empty() {
+                self.setting
+                    .front
+                    .user
+                    .warn(Topic::Sandbox, format!("The sandbox starts afresh. That ended: {}", ended.join("; ")));
+            }
             self.site.tools.set(None);
             self.applied.zones.values_mut().for_each(|slot| slot.reading = None);
             old.close(self.setting).await?;
-            *self.site.ground.lock() = None;
+            *self.site.here.ground.lock() = None;
         }
-        let ground = Arc::new(Ground::open(self.setting, plan.view()).await?);
-        *self.site.ground.lock() = Some(ground.clone());
+        let ground = Arc::new(Ground::open(self.setting, self.site, plan).await?);
+        *self.site.here.ground.lock() = Some(ground.clone());
         Ok(ground)
     }
 
@@ -269,8 +297,10 @@ fn way_out(tier: Tier) -> &'static str {
 
 /// Whether every connection that `before` allows is one that `after` allows in the same way.
 fn only_adds_hosts(before: &Policy, after: &Policy) -> bool {
-    let allowed = after.canonical_text_of("network.allow");
-    let others = ["network.deny", "network.forward", "network.unlisted", "secrets."];
-    before.canonical_text_of("network.allow").lines().all(|rule| allowed.lines().any(|kept| kept == rule))
+    let keeps = |key| {
+        before.canonical_text_of(key).lines().all(|rule| after.canonical_text_of(key).lines().any(|kept| kept == rule))
+    };
+    let others = ["network.deny", "network.unlisted", "secrets."];
+    ["network.allow", "network.forward"].into_iter().all(keeps)
         && others.iter().all(|key| before.canonical_text_of(key) == after.canonical_text_of(key))
 }

@@ -7,11 +7,11 @@ use futures::FutureExt;
 use futures::future::select_all;
 use parking_lot::Mutex;
 use picket_agent::admission::{Asker, Attempt, BASH, NoGates};
-use picket_agent::extensions::Occasion;
+use picket_agent::extensions::{Mode, Occasion};
 use picket_agent::resources::ResourceFlags;
 use picket_agent::settings::SettingsStore;
 use picket_image::ZoneHandle;
-use picket_policy::{Level, ZoneId};
+use picket_policy::{Grant, Level, Published, WorkspaceMode, ZoneId};
 use picket_sandbox::Container;
 use picket_trust::approval::Approvals;
 use picket_trust::audit::Audit;
@@ -21,12 +21,15 @@ use picket_trust::user::{Question, Topic};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::checkpoints::Left;
 use crate::error::{Result, RunError};
 use crate::gates::KnownGates;
+use crate::granting::offer_ports;
 use crate::inputs::{Inputs, fallback};
 use crate::plan::{Depth, Plan};
 use crate::reconcile::Change;
 use crate::site::{Purpose, Site};
+use crate::stages::Stages;
 use crate::{Front, Place};
 
 /// The command line's say.
@@ -36,6 +39,9 @@ pub struct Options {
     pub trust: Option<Level>,
     pub ephemeral: bool,
     pub mounts: Vec<String>,
+    pub publish: Vec<Published>,
+    /// `--stage`, with its name if it has one.
+    pub stage: Option<Option<String>>,
     pub offline: bool,
     pub resources: ResourceFlags,
 }
@@ -48,6 +54,10 @@ pub struct Setting {
     pub trust: Trust,
     pub(crate) options: Options,
     pub(crate) approvals: Approvals,
+    /// What the user has allowed for the session, each with its workspace.
+    pub(crate) grants: Mutex<Vec<(PathBuf, Grant)>>,
+    pub(crate) stages: Stages,
+    pub(crate) left: Arc<Mutex<Left>>,
     first_folder: OnceLock<PathBuf>,
 }
 
@@ -57,7 +67,22 @@ impl Setting {
         let place = Place::find(cwd, &self.paths, &self.trust)?;
         place.workspace.check(&self.paths)?;
         self.audit.set_project(&place.workspace.cwd);
-        place.with_flags(&self.options.mounts, self.options.ephemeral)
+        self.as_chosen(place).with_flags(&self.options)
+    }
+
+    /// Adds what the user has chosen during the run.
+    fn as_chosen(&self, mut place: Place) -> Place {
+        let root = place.workspace.root.root();
+        let grants: Vec<_> =
+            self.grants.lock().iter().filter(|(of, _)| of == root).map(|(_, grant)| grant.clone()).collect();
+        let base = place.base.with_session_grants(&grants, &self.paths.home);
+        let base = if self.is_interactive() { base.interactive() } else { base };
+        place.base = if self.options.stage.is_some() || self.stages.is_chosen(root) { base.staged() } else { base };
+        place
+    }
+
+    pub(crate) fn is_interactive(&self) -> bool {
+        self.front.ui.mode() == Mode::Tui
     }
 
     /// A flag speaks of the project that the run started in, not of one that a resumed session leads to.
@@ -92,6 +117,9 @@ impl Run {
             trust: Trust::new(paths, &audit),
             paths: paths.clone(),
             first_folder: OnceLock::new(),
+            grants: Mutex::default(),
+            stages: Stages::default(),
+            left: Arc::default(),
             options,
             front,
             audit,
@@ -107,7 +135,22 @@ impl Run {
 
     /// Decides the folder's trust, starts its zones and loads their extensions. The earlier folder is then closed.
     pub async fn open(&self, cwd: &Path, occasion: Occasion) -> Result<Arc<Site>> {
-        self.enter(cwd, occasion, Purpose::Agent).await?.ok_or(RunError::Over)
+        let site = self.enter(cwd, occasion, Purpose::Agent).await?.ok_or(RunError::Over)?;
+        if self.is_interactive() {
+            let offers = tokio::spawn(offer_ports(self.this.clone(), Arc::downgrade(&site)));
+            site.applied.lock().await.port_offers = Some(AbortOnDropHandle::new(offers));
+        }
+        Ok(site)
+    }
+
+    /// The files that the run has changed, from the workspace's root. A stage's are known once the run is closed.
+    pub fn changed_files(&self) -> Vec<PathBuf> {
+        self.left.lock().files.iter().cloned().collect()
+    }
+
+    /// The stage that the run works in, or that it has left its changes in.
+    pub fn stage_name(&self) -> Option<String> {
+        self.site().map_or_else(|| self.left.lock().stage.clone(), |site| site.stage())
     }
 
     /// For a command that only needs what extensions register. `None`, and no engine, when the folder has none.
@@ -122,7 +165,7 @@ impl Run {
         let attempt = Attempt { zone: ZoneId::TOOLS, tool: BASH, id: "", input };
         site.parts.admission.admit(Asker::Shell, attempt, &NoGates, &CancellationToken::new()).await?;
         let zone = site.tools.get()?;
-        zone.refresh().await?;
+        zone.link().await?;
         let container = zone.running().container().await?;
         Ok((site, container))
     }
@@ -164,7 +207,8 @@ impl Run {
     pub async fn close(&self) -> Result<()> {
         self.withdrawal.lock().take();
         self.site.lock().take();
-        self.close_all_but(None).await
+        self.close_all_but(None).await?;
+        tokio::task::block_in_place(|| self.leave_stages())
     }
 
     /// Runs `work`, and closes the run however that ends.
@@ -177,7 +221,13 @@ impl Run {
     async fn enter(&self, cwd: &Path, occasion: Occasion, purpose: Purpose) -> Result<Option<Arc<Site>>> {
         let mut opened = None;
         let entered = async {
-            let plan = self.gather(self.place(cwd)?, occasion, purpose, &mut opened).await?;
+            let mut place = self.place(cwd)?;
+            if (purpose, occasion) == (Purpose::Agent, Occasion::Startup) {
+                self.offer_stage_if_shared(&place).await;
+                place.base =
+                    if self.stages.is_chosen(place.workspace.root.root()) { place.base.staged() } else { place.base };
+            }
+            let plan = self.gather(place, occasion, purpose, &mut opened).await?;
             let has_code =
                 |zone: &crate::ZonePlan| zone.role == crate::plan::Role::Whole && !zone.code.files.is_empty();
             if purpose == Purpose::Listing && !plan.zones.values().any(has_code) {
@@ -222,9 +272,16 @@ impl Run {
             let answer = site.parts.extensions.project_trust(&site.parts.cwd, occasion).await?;
             Some(HandlerAnswer { trusted: answer.trusted, remember: answer.remember })
         };
+        let is_live = inputs.policy.sandbox.workspace.value == WorkspaceMode::Write;
+        self.trust.staging.offer(is_live && purpose == Purpose::Agent && occasion != Occasion::Reload);
         let decisions = inputs.decide(self, earlier, handler.boxed()).await?;
         failure.map_or(Ok(()), Err)?;
-        let inputs = inputs.with(self, inputs.place.clone(), decisions, earlier)?;
+        let mut place = inputs.place.clone();
+        if self.trust.staging.was_chosen() {
+            self.stages.choose(place.workspace.root.root(), None);
+            place.base = place.base.staged();
+        }
+        let inputs = inputs.with(self, place, decisions, earlier)?;
         for project in inputs.decisions.iter().filter_map(Decision::resources) {
             inputs.fetch_missing(self, Some(project)).await?;
         }
@@ -278,7 +335,7 @@ impl Run {
     }
 
     /// `next` makes the plan from the one in force, while nothing else can change that.
-    async fn reconcile(
+    pub(crate) async fn reconcile(
         &self,
         site: &Arc<Site>,
         next: impl FnOnce(Arc<Plan>) -> Result<Arc<Plan>>,

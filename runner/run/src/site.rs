@@ -10,14 +10,17 @@ use picket_agent::admission::Admission;
 use picket_agent::extensions::{self, Extensions};
 use picket_agent::inference::{self, Inference};
 use picket_agent::tools::{MutationQueue, Toolbox};
+use picket_image::messages::census::Census;
 use picket_policy::{Level, Policy, ZoneId};
 use picket_sandbox::Sandbox;
 use picket_sandbox::egress::Egress;
 use picket_trust::live::Live;
+use picket_trust::view::View;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::Result;
 use crate::gates::KnownGates;
-use crate::ground::Ground;
+use crate::here::Here;
 use crate::plan::{Grants, Plan};
 use crate::run::Setting;
 use crate::zones::{Guarded, ToolsSlot};
@@ -25,12 +28,11 @@ use crate::zones::{Guarded, ToolsSlot};
 pub struct Site {
     pub parts: Parts,
     pub(crate) purpose: Purpose,
-    pub(crate) plan: Live<Plan>,
+    pub(crate) here: Arc<Here>,
     pub(crate) policy: Live<Policy>,
     pub(crate) team_models: Live<Option<PathBuf>>,
     pub(crate) egress: Egress,
     pub(crate) tools: Arc<ToolsSlot>,
-    pub(crate) ground: Mutex<Option<Arc<Ground>>>,
     pub(crate) gates: Mutex<KnownGates>,
     /// Held for the whole of a change.
     pub(crate) applied: tokio::sync::Mutex<Applied>,
@@ -52,6 +54,7 @@ pub(crate) struct Applied {
     pub kept: Vec<(PathBuf, String)>,
     pub has_changed_before: bool,
     pub is_closed: bool,
+    pub port_offers: Option<AbortOnDropHandle<Option<()>>>,
 }
 
 pub(crate) struct Slot {
@@ -88,11 +91,12 @@ impl Site {
             queue: queue.clone(),
         });
         let settings = plan.settings.without_project()?;
+        let here = Arc::new(Here::new(setting, plan));
         let parts = Parts {
             cwd: cwd.to_owned(),
             trust: Live::new(Level::Denied),
             resources: Live::default(),
-            toolbox: Toolbox::new(tools.clone(), cwd, settings.clone(), queue),
+            toolbox: Toolbox::new(tools.clone(), here.clone(), cwd, settings.clone(), queue),
             admission: Admission::new(policy.clone(), settings.clone(), approvals.clone(), audit.clone()),
             approvals: approvals.clone(),
             audit: audit.clone(),
@@ -101,18 +105,33 @@ impl Site {
             extensions,
             inference,
         };
-        let (plan, ground, gates, applied) =
-            (Live::new(plan.clone()), Mutex::default(), Mutex::new(gates), Default::default());
-        Ok(Self { parts, purpose, plan, policy, team_models, egress, tools, ground, gates, applied })
+        let (gates, applied) = (Mutex::new(gates), Default::default());
+        Ok(Self { parts, purpose, here, policy, team_models, egress, tools, gates, applied })
     }
 
     pub fn plan(&self) -> Arc<Plan> {
-        self.plan.get()
+        self.here.plan.get()
     }
 
     /// `None` while it could not be opened.
     pub fn sandbox(&self) -> Option<Sandbox> {
-        self.ground.lock().as_ref().map(|ground| ground.sandbox.clone())
+        Some(self.here.ground()?.warden.sandbox.clone())
+    }
+
+    pub fn stage(&self) -> Option<String> {
+        self.here.ground()?.stage.clone()
+    }
+
+    /// See [`crate::Place::live_view`].
+    pub fn live_view(&self) -> Result<View> {
+        let plan = self.plan();
+        plan.inputs.place.live_view(plan.policy())
+    }
+
+    /// What the zone says that it runs.
+    pub async fn census(&self, zone: ZoneId) -> Census {
+        let Some(ground) = self.here.ground() else { return Census::default() };
+        ground.warden.census_of(zone).await
     }
 }
 

@@ -1,17 +1,21 @@
 //! How the workspace and extension code take part in a zone's life.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use picket_agent::resources::ReadOnly;
+use picket_image::layout::HOME;
 use picket_image::link::Link;
+use picket_image::process::{self, Command};
 use picket_image::{ZoneHandle, ZoneUnavailable};
 use picket_policy::ZoneId;
 use picket_sandbox::workspace::Mounted;
-use picket_sandbox::{Access, HookError, Mount, RunningZone, Sandbox, SandboxError, Source, ZoneHook, ZoneSpec};
+use picket_sandbox::{Access, HookError, Mount, RunningZone, SandboxError, Source, ZoneHook, ZoneSpec};
+
+use crate::warden::Warden;
 
 pub(crate) struct WorkspaceMounts {
     pub zone: ZoneId,
@@ -22,7 +26,13 @@ pub(crate) struct WorkspaceMounts {
 #[async_trait]
 impl ZoneHook for WorkspaceMounts {
     async fn starting(&self, spec: &mut ZoneSpec) -> Result<(), HookError> {
-        spec.mounts.extend(self.mounted.mounts(self.most)?);
+        Ok(tokio::task::block_in_place(|| self.mounted.fit_out(spec, self.most))?)
+    }
+
+    async fn attached(&self, link: &Link) -> Result<(), HookError> {
+        if self.most == Access::Write {
+            self.mounted.take_requests(self.zone, link);
+        }
         Ok(())
     }
 
@@ -49,10 +59,31 @@ impl ZoneHook for CodeMounts {
     }
 }
 
+/// Links in the zone's home, each with where it leads. The home is the zone's, so the zone makes them.
+pub(crate) struct HomeLinks(pub Vec<(PathBuf, PathBuf)>);
+
+#[async_trait]
+impl ZoneHook for HomeLinks {
+    async fn attached(&self, link: &Link) -> Result<(), HookError> {
+        const SCRIPT: &str = r#"while [ $# -gt 0 ]; do mkdir -p "${1%/*}" && ln -sfT "$2" "$1"; shift 2; done"#;
+        if !self.0.is_empty() {
+            let paths =
+                self.0.iter().flat_map(|(link, target)| [link, target]).map(|path| path.to_string_lossy().into_owned());
+            let args = ["-c", SCRIPT, "sh"].map(str::to_owned).into_iter().chain(paths).collect();
+            let making = process::spawn(
+                link,
+                Command { program: "sh".to_owned(), args, cwd: HOME.to_owned(), ..Command::default() },
+            );
+            // What a zone has put in their way is its own loss.
+            let _ = making.exit.await;
+        }
+        Ok(())
+    }
+}
+
 /// A zone whose covers are checked before each use.
 pub(crate) struct Guarded {
-    pub sandbox: Sandbox,
-    pub mounted: Arc<Mounted>,
+    pub warden: Arc<Warden>,
     pub spec: ZoneSpec,
     pub hooks: Vec<Arc<dyn ZoneHook>>,
     pub zone: OnceLock<Arc<RunningZone>>,
@@ -61,20 +92,15 @@ pub(crate) struct Guarded {
 impl Guarded {
     /// The first call starts the zone.
     pub fn running(&self) -> &RunningZone {
-        self.zone.get_or_init(|| self.sandbox.start(self.spec.clone(), self.hooks.clone()))
+        self.zone.get_or_init(|| self.warden.sandbox.start(self.spec.clone(), self.hooks.clone()))
     }
 }
 
 #[async_trait]
 impl ZoneHandle for Guarded {
     async fn link(&self) -> Result<Link, ZoneUnavailable> {
-        self.refresh().await?;
+        self.warden.before_use().await.map_err(|error| ZoneUnavailable::new(self.spec.zone.name, error))?;
         self.running().link().await
-    }
-
-    async fn refresh(&self) -> Result<(), ZoneUnavailable> {
-        let refreshed = self.mounted.refresh(&|reason| self.sandbox.renew(reason));
-        refreshed.map_err(|error| ZoneUnavailable::new(self.spec.zone.name, error))
     }
 
     fn stop(&self, reason: &str) {
@@ -108,10 +134,6 @@ struct NoSandbox;
 impl ZoneHandle for ToolsSlot {
     async fn link(&self) -> Result<Link, ZoneUnavailable> {
         self.get()?.link().await
-    }
-
-    async fn refresh(&self) -> Result<(), ZoneUnavailable> {
-        self.get()?.refresh().await
     }
 
     fn stop(&self, reason: &str) {

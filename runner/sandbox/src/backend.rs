@@ -22,6 +22,9 @@ pub trait Backend: Send + Sync {
     /// Runs a program on a pseudo-terminal in the zone called `name`. Tool calls never come this way.
     async fn terminal(&self, name: &str, command: Vec<String>, cwd: String) -> Result<Terminal, SandboxError>;
 
+    /// Freezes every process of the zone called `name`, or lets them go on. After `Ok`, that is so.
+    async fn pause(&self, name: &str, paused: bool) -> Result<(), SandboxError>;
+
     /// Called once every zone has been ended. After `Ok`, no process of theirs is left.
     async fn settle(&self) -> Result<(), SandboxError>;
 

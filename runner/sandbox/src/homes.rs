@@ -10,9 +10,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use cap_fs_ext::DirExt;
-use cap_std::fs::{Dir, Permissions, PermissionsExt};
-use picket_policy::Tier;
+use picket_policy::{Tier, ZoneId};
 use picket_trust::files::{FileError, create_private_dir, is_absent};
 use picket_trust::paths::{Paths, project_key};
 use serde::Serialize;
@@ -85,6 +83,12 @@ pub fn user_home(paths: &Paths) -> PathBuf {
     root(paths).join(SHARED).join(Tier::User.name()).join("home")
 }
 
+/// The host's folder that is the home of a project's tools zone.
+pub fn tools_home(paths: &Paths, project: &Path) -> Result<PathBuf, FileError> {
+    let folders = ZoneFolders::of(paths, project, &ZoneSpec::new(ZoneId::TOOLS, Home::Project(project.to_owned())));
+    folders.create().map(|()| folders.home)
+}
+
 fn root(paths: &Paths) -> PathBuf {
     paths.state().join("homes")
 }
@@ -98,39 +102,4 @@ pub(crate) fn children(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
     };
     paths.sort();
     Ok(paths)
-}
-
-/// Deletes a folder that a zone has written to, however deep it is and whatever modes it has.
-pub(crate) fn delete(folder: &Path) -> Result<(), FileError> {
-    let deleted = Dir::open_ambient_dir(folder, cap_std::ambient_authority()).and_then(|top| empty(&top));
-    match deleted.and_then(|()| fs::remove_dir(folder)) {
-        Err(error) if is_absent(&error) => Ok(()),
-        deleted => deleted.map_err(FileError::writing(folder)),
-    }
-}
-
-/// Each inner folder is moved to the top before it is emptied, so the depth costs neither open files nor stack.
-fn empty(top: &Dir) -> io::Result<()> {
-    let (mut waiting, mut moved) = (Vec::new(), 0_u64);
-    let mut take_apart = |folder: &Dir, waiting: &mut Vec<String>| {
-        for entry in folder.entries()?.collect::<io::Result<Vec<_>>>()? {
-            let name = entry.file_name();
-            if !entry.file_type()?.is_dir() {
-                folder.remove_file(name)?;
-                continue;
-            }
-            moved += 1;
-            let place = format!(".{}-{moved}", std::process::id());
-            folder.set_permissions(&name, Permissions::from_mode(0o700))?;
-            folder.rename(name, top, &place)?;
-            waiting.push(place);
-        }
-        Ok::<_, io::Error>(())
-    };
-    take_apart(top, &mut waiting)?;
-    while let Some(name) = waiting.pop() {
-        take_apart(&top.open_dir_nofollow(&name)?, &mut waiting)?;
-        top.remove_dir(name)?;
-    }
-    Ok(())
 }

@@ -14,7 +14,7 @@ pub mod workspace;
 mod zone;
 
 pub use backend::{Backend, Control, Home, Image, Launched, Limits, Terminal, ZoneSpec};
-pub use docker::{Docker, Engine, Settings, npm_registries, prune, reap, runs};
+pub use docker::{Docker, Engine, ImageSpec, Settings, npm_registries, prune, reap, runs};
 pub use error::SandboxError;
 pub use mount::{Identity, Mount, Source};
 pub use picket_policy::Access;

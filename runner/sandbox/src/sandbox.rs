@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use picket_image::ZoneUnavailable;
 use picket_image::link::Closed;
@@ -39,6 +40,17 @@ impl Sandbox {
     /// Ends every container. Each zone gets a fresh one when it is next used.
     pub fn renew(&self, reason: &str) {
         self.zones().iter().for_each(|zone| zone.end(Closed::Renewed { reason: reason.to_owned() }));
+    }
+
+    /// Returns once every container that has been ended is dead.
+    pub async fn buried(&self) -> Result<(), SandboxError> {
+        join_all(self.zones().iter().map(|zone| zone.buried())).await;
+        self.backend().settle().await
+    }
+
+    /// How many containers are starting, running or not yet dead.
+    pub fn living(&self) -> usize {
+        self.keeper.tasks.len()
     }
 
     pub fn backend(&self) -> &dyn Backend {

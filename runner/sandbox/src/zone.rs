@@ -10,7 +10,6 @@ use picket_image::{ZoneHandle, ZoneUnavailable};
 use picket_policy::{Tier, ZoneId};
 use picket_trust::user::{Topic, User};
 use tokio::sync::{oneshot, watch};
-use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -83,7 +82,8 @@ struct Life {
     started: watch::Receiver<Started>,
     /// `None` once the container has been told to stop.
     stop: Option<oneshot::Sender<Closed>>,
-    task: Option<JoinHandle<()>>,
+    /// Fires once the container, and each before it, is dead.
+    dead: CancellationToken,
 }
 
 impl RunningZone {
@@ -128,10 +128,23 @@ impl RunningZone {
         }
     }
 
+    /// Waits until the container that was ended last is dead.
+    pub(crate) async fn buried(&self) {
+        let (dead, mut started) = {
+            let life = self.life.lock();
+            (life.is_over().then(|| life.dead.clone()), life.started.clone())
+        };
+        match dead {
+            Some(dead) => dead.cancelled().await,
+            // Its successor starts only afterwards.
+            None => drop(started.wait_for(Option::is_some).await),
+        }
+    }
+
     fn revive(&self) -> watch::Receiver<Started> {
         let mut life = self.life.lock();
         if life.is_over() {
-            *life = Life::begin(&self.recipe, life.task.take());
+            *life = Life::begin(&self.recipe, Some(life.dead.clone()));
         }
         life.started.clone()
     }
@@ -157,19 +170,22 @@ impl ZoneHandle for RunningZone {
 }
 
 impl Life {
-    fn begin(recipe: &Arc<Recipe>, previous: Option<JoinHandle<()>>) -> Self {
+    fn begin(recipe: &Arc<Recipe>, previous: Option<CancellationToken>) -> Self {
         let (announce, started) = watch::channel(None);
         let (stop, stopped) = oneshot::channel();
         let recipe = recipe.clone();
-        let task = recipe.keeper.tasks.clone().spawn(async move {
+        let dead = CancellationToken::new();
+        let until_dead = dead.clone().drop_guard();
+        recipe.keeper.tasks.clone().spawn(async move {
+            let _until_dead = until_dead;
             if let Some(previous) = previous {
-                previous.await.ok();
+                previous.cancelled().await;
             }
             if !recipe.keeper.closing.is_cancelled() {
                 recipe.live(announce, stopped).await;
             }
         });
-        Self { started, stop: Some(stop), task: Some(task) }
+        Self { started, stop: Some(stop), dead }
     }
 
     fn is_over(&self) -> bool {

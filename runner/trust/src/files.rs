@@ -1,13 +1,14 @@
 //! How the host reads and writes files: with a size limit, never blocking on a FIFO or a device, and in a folder
 //! that a zone can write, only beneath a directory handle.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt as _};
 use rustix::fs::OFlags;
 
@@ -136,6 +137,12 @@ pub fn write_atomic(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
     replace().map_err(FileError::writing(path))
 }
 
+/// Opens a regular file of a hostile folder. It follows no link at the end, and waits for no FIFO.
+pub fn open_regular(folder: &Dir, name: impl AsRef<Path>, options: &mut OpenOptions) -> io::Result<File> {
+    let file = folder.open_with(name, options.follow(FollowSymlinks::No).custom_flags(NEVER_BLOCK))?.into_std();
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
 /// A handle on a folder whose content is hostile. Nothing opened through it lies outside it, whatever links it holds.
 #[derive(Clone, Debug)]
 pub struct Beneath {
@@ -186,7 +193,60 @@ impl Beneath {
         Ok(self.read(path, TEXT_LIMIT)?.as_deref().map(decode))
     }
 
+    /// The folder at `path`, if no link leads there. Whoever acts for a path that was judged must get there this way.
+    pub fn folder(&self, path: &Path) -> io::Result<Dir> {
+        let relative = self.relative(path).map_err(io::Error::other)?;
+        relative.components().try_fold(self.dir.try_clone()?, |folder, name| match name {
+            Component::Normal(name) => folder.open_dir_nofollow(name),
+            Component::CurDir => Ok(folder),
+            _ => Err(io::ErrorKind::InvalidInput.into()),
+        })
+    }
+
+    /// [`Self::folder`] for the folder that holds `path`, and its name there.
+    pub fn entry<'a>(&self, path: &'a Path) -> io::Result<(Dir, &'a OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        Ok((self.folder(parent)?, name))
+    }
+
     fn outside(&self, path: &Path) -> FileError {
         FileError::Outside { path: self.root.join(path), root: self.root.clone() }
     }
+}
+
+/// Deletes a folder that a zone has written to, however deep it is and whatever modes it has.
+pub fn delete_tree(folder: &Path) -> Result<(), FileError> {
+    // No zone can replace the folder itself, but one can lock it.
+    let _ = fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let deleted = Dir::open_ambient_dir(folder, cap_std::ambient_authority()).and_then(|top| empty(&top));
+    match deleted.and_then(|()| fs::remove_dir(folder)) {
+        Err(error) if is_absent(&error) => Ok(()),
+        deleted => deleted.map_err(FileError::writing(folder)),
+    }
+}
+
+/// Each inner folder is moved to the top before it is emptied, so the depth costs neither open files nor stack.
+fn empty(top: &Dir) -> io::Result<()> {
+    let (mut waiting, mut moved) = (Vec::new(), 0_u64);
+    let mut take_apart = |folder: &Dir, waiting: &mut Vec<String>| {
+        for entry in folder.entries()?.collect::<io::Result<Vec<_>>>()? {
+            let name = entry.file_name();
+            if !entry.file_type()?.is_dir() {
+                folder.remove_file(name)?;
+                continue;
+            }
+            moved += 1;
+            let place = format!(".{}-{moved}", std::process::id());
+            folder.set_permissions(&name, cap_std::fs::PermissionsExt::from_mode(0o700))?;
+            folder.rename(name, top, &place)?;
+            waiting.push(place);
+        }
+        Ok::<_, io::Error>(())
+    };
+    take_apart(top, &mut waiting)?;
+    while let Some(name) = waiting.pop() {
+        take_apart(&top.open_dir_nofollow(&name)?, &mut waiting)?;
+        top.remove_dir(name)?;
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@
 pub mod approval;
 pub mod audit;
 pub mod files;
+pub mod git;
 pub mod json;
 pub mod keyring;
 pub mod live;

@@ -46,9 +46,12 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoredError> 
 
 /// Replaces the file, whole or not at all. Whoever read it first holds [`lock`].
 pub fn save<T: Serialize>(path: &Path, content: &T) -> Result<(), FileError> {
-    let text = serde_json::to_string_pretty(&Versioned { version: VERSION, content })
-        .map_err(|cause| FileError::writing(path)(cause.into()))?;
-    files::write_atomic(path, format!("{text}\n").as_bytes())
+    files::write_atomic(path, &to_bytes(content).map_err(FileError::writing(path))?)
+}
+
+/// What [`save`] writes.
+pub fn to_bytes<T: Serialize>(content: &T) -> std::io::Result<Vec<u8>> {
+    Ok((serde_json::to_string_pretty(&Versioned { version: VERSION, content })? + "\n").into_bytes())
 }
 
 /// Keeps other writers of `path` waiting until the result is dropped.

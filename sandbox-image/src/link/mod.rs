@@ -42,7 +42,7 @@ struct Shared {
     owed: Mutex<HashMap<u32, CancellationToken>>,
     streams: Mutex<HashMap<u32, stream::State>>,
     inbox: Mutex<Option<inbox::Deliver>>,
-    acceptor: Mutex<Option<stream::Accept>>,
+    acceptors: Mutex<Vec<stream::Accept>>,
 }
 
 impl Link {
@@ -59,7 +59,7 @@ impl Link {
             owed: Mutex::default(),
             streams: Mutex::default(),
             inbox: Mutex::default(),
-            acceptor: Mutex::default(),
+            acceptors: Mutex::default(),
         }));
         tokio::spawn(pump::read(link.clone(), from_zone));
         tokio::spawn(pump::write(link.clone(), queue, to_zone));
@@ -75,7 +75,7 @@ impl Link {
         self.0.asked.lock().clear();
         self.0.streams.lock().values_mut().for_each(stream::State::wake);
         // The handlers may own responders and streams, which take these locks when they are dropped.
-        let handlers = (self.0.inbox.lock().take(), self.0.acceptor.lock().take());
+        let handlers = (self.0.inbox.lock().take(), std::mem::take(&mut *self.0.acceptors.lock()));
         drop(handlers);
     }
 
@@ -88,6 +88,11 @@ impl Link {
     /// `None` while the link is open.
     pub fn why_closed(&self) -> Option<&Closed> {
         self.0.reason.get()
+    }
+
+    /// Whether neither end waits for an answer of the other's.
+    pub fn is_idle(&self) -> bool {
+        self.0.asked.lock().is_empty() && self.0.owed.lock().is_empty()
     }
 
     pub(crate) fn reason(&self) -> Closed {

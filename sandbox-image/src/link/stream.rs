@@ -15,7 +15,8 @@ use super::{CallError, Link, Violation};
 
 const LARGEST_WRITE: usize = 128 << 10;
 
-pub(super) type Accept = Arc<dyn Fn(&[u8], Stream) -> serde_json::Result<()> + Send + Sync>;
+/// Gives the stream back when its header is of another type.
+pub(super) type Accept = Arc<dyn Fn(&[u8], Stream) -> Option<Stream> + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct State {
@@ -45,12 +46,14 @@ impl Link {
         Stream { link: self.clone(), id, ended: false }
     }
 
-    /// Takes the streams that the zone opens, each with its header. `accept` must not block.
-    /// Without one, they are closed at once.
-    pub fn set_acceptor<H: DeserializeOwned>(&self, accept: impl Fn(H, Stream) + Send + Sync + 'static) {
-        let accept: Accept =
-            Arc::new(move |json, stream| serde_json::from_slice(json).map(|head| accept(head, stream)));
-        *self.0.acceptor.lock() = Some(accept);
+    /// Takes the streams that the zone opens with a header of this type. `accept` must not block.
+    /// With no acceptor at all, they are closed at once.
+    pub fn add_acceptor<H: DeserializeOwned>(&self, accept: impl Fn(H, Stream) + Send + Sync + 'static) {
+        self.0.acceptors.lock().push(Arc::new(move |json, stream| {
+            let Ok(header) = serde_json::from_slice(json) else { return Some(stream) };
+            accept(header, stream);
+            None
+        }));
     }
 
     pub(super) fn stream_opened(&self, id: u32, header: &[u8]) -> Result<(), Violation> {
@@ -63,12 +66,13 @@ impl Link {
             streams.len() > STREAMS
         };
         let stream = Stream { link: self.clone(), id, ended: false };
-        let acceptor = self.0.acceptor.lock().clone();
-        match acceptor {
-            Some(accept) if !crowded => {
-                accept(header, stream).map_err(|_| Violation::BadMessage { cause: "a stream's header".into() })
-            }
-            _ => Ok(()),
+        let acceptors = self.0.acceptors.lock().clone();
+        if crowded || acceptors.is_empty() {
+            return Ok(());
+        }
+        match acceptors.iter().try_fold(stream, |stream, accept| accept(header, stream)) {
+            Some(_) => Err(Violation::BadMessage { cause: "a stream's header".into() }),
+            None => Ok(()),
         }
     }
 

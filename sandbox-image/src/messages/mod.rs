@@ -31,6 +31,7 @@ macro_rules! messages {
     };
 }
 
+pub mod census;
 pub mod child;
 pub mod extension;
 pub mod files;
@@ -43,6 +44,7 @@ pub mod ui;
 pub fn typescript() -> Vec<(&'static str, String)> {
     let mut areas = Vec::new();
     let mut area = |name, declare| areas.push((name, Declarations::render(declare)));
+    area("census", census::declare);
     area("child", child::declare);
     area("extension", extension::declare);
     area("files", files::declare);

@@ -215,9 +215,8 @@ impl Agent {
         refused
     }
 
-    /// Gives extension zones their new covers before a call, so that none is replaced while it judges or runs it.
     pub(super) async fn ready_zones(&self) -> Result<(), crate::tools::ToolError> {
-        if self.gates().is_empty() { Ok(()) } else { self.parts().toolbox.refresh().await }
+        self.parts().toolbox.surroundings.ready().await
     }
 
     pub(super) fn call_context(&self) -> CallContext {

@@ -133,6 +133,7 @@ impl Loadout {
     /// What the system prompt is built from, before any `before_agent_start` handler.
     pub(crate) fn system_prompt_options(&self) -> PromptOptions {
         let mut options = self.resources().prompt_options(&self.core.parts().cwd);
+        options.sandbox = self.core.parts().toolbox.surroundings.describe();
         options.selected_tools = self.active_tools();
         options.model = self.selection.model().map(|model| PromptModel {
             id: model.id.clone(),
@@ -157,8 +158,8 @@ impl Loadout {
         let Some(run) = self.prompting.lock().of_run.clone() else { return base };
         base.tool_snippets.extend(run.tool_snippets);
         base.tool_guidelines.extend(run.tool_guidelines);
-        let PromptOptions { selected_tools, model, tool_snippets, tool_guidelines, .. } = base;
-        PromptOptions { selected_tools, model, tool_snippets, tool_guidelines, ..run }
+        let PromptOptions { sandbox, selected_tools, model, tool_snippets, tool_guidelines, .. } = base;
+        PromptOptions { sandbox, selected_tools, model, tool_snippets, tool_guidelines, ..run }
     }
 
     /// Keeps what handlers `chose` when they were `offered` the options, for as long as the run lasts.

@@ -28,6 +28,7 @@ mod request;
 mod routing;
 mod run;
 mod shell;
+mod span;
 mod stats;
 mod transcript;
 mod tree;

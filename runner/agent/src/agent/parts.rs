@@ -67,6 +67,9 @@ pub trait Host: Send + Sync {
     /// Reads the folder afresh, and loads extensions from their files again.
     async fn reload(&self) -> Result<(), HostError>;
 
+    /// Whether a stored session needs other parts though its folder is this one's, as one that ran in a stage does.
+    fn follow(&self, session: &str, cwd: &Path) -> Result<bool, HostError>;
+
     /// Another folder's parts, under that folder's own trust decision and mounts.
     async fn enter(&self, cwd: &Path) -> Result<Parts, HostError>;
 }

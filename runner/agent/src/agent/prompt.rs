@@ -91,7 +91,9 @@ impl Agent {
             let disposition = if let Some((command, arguments)) = agent.command_in(&prompt) {
                 // A command may send prompts of its own and wait for them.
                 drop(place._admitted);
+                let span = agent.begin_span(&prompt.text).await;
                 agent.extensions().run_command(&command, arguments).await;
+                span.end().await;
                 Disposition::Handled
             } else {
                 place.reached().await;
@@ -231,6 +233,7 @@ impl Agent {
     }
 
     pub(super) async fn user_message(&self, Input { text, images }: Input) -> Message {
+        self.parts().toolbox.surroundings.hear(&text);
         let blocks = std::iter::once(Content::text(text)).chain(images.into_iter().map(Content::Image));
         UserMessage::new(self.fit_images(blocks.collect()).await).into()
     }

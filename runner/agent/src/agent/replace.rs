@@ -139,6 +139,9 @@ impl Agent {
         self.activity().abort_bash();
         self.activity().abort().await;
         let claim = self.claim_replacement()?;
+        let resumed = next.as_ref().filter(|_| reason == Occasion::Resume);
+        let moves =
+            resumed.map_or(Ok(false), |next| self.0.host.follow(next.id(), next.cwd())).map_err(AgentError::Host)?;
         let agent = self.clone();
         uninterrupted(async move {
             agent.activity().wait_until(|now| now.shells == 0).await;
@@ -152,7 +155,7 @@ impl Agent {
             let elsewhere = next
                 .as_ref()
                 .map(|next| next.cwd().to_owned())
-                .filter(|cwd| *cwd != parts.cwd && cwd != agent.session().cwd());
+                .filter(|cwd| moves || (*cwd != parts.cwd && cwd != agent.session().cwd()));
             if let Some(cwd) = &elsewhere {
                 outcome = agent.or_begin_again(agent.0.host.enter(cwd).await).await.map(|parts| {
                     agent.0.core.parts.set(parts);

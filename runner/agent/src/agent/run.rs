@@ -71,11 +71,13 @@ impl Loop {
 
     /// Fails only before `on_start`. What goes wrong later is an event.
     pub async fn drive(mut self, opening: Opening, on_start: impl FnOnce()) -> Result<()> {
+        let span = self.agent.begin_span(if let Opening::User(input) = &opening { &input.text } else { "" }).await;
         let first = self.open(opening).await.inspect_err(|_| self.agent.loadout().end_run_prompt())?;
         on_start();
         let outcome = self.passes(first).await;
         self.cancel_retries();
         self.agent.loadout().end_run_prompt();
+        span.end().await;
 
         // From here on nothing is put aside for this run, so what was put aside can be added for good.
         self.agent.activity().update(|now| (now.run, now.settling) = (None, true));

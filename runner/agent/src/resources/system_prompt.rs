@@ -14,9 +14,6 @@ const SANDBOX: &str = "\
 Your tools run in a container, not on the user's machine.
 - The project is mounted at its usual path. Other files of the user's machine are absent, and so are their keys \
 and environment variables. You are not root, and only the project, your home folder and /tmp are writable.
-- The network is closed except for hosts that the user's policy allows.
-- Files that the user's machine runs by itself, such as git hooks, git's config and editor tasks, are read-only, \
-and new ones are quarantined.
 - A background process keeps running between calls and answers on the container's localhost.
 - When the sandbox denies something, the result says which rule did and how to allow it. Pass that on to the user; \
 do not look for a way around it.";
@@ -42,6 +39,8 @@ pub struct PromptOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<PromptModel>,
     pub cwd: String,
+    /// What is mounted and granted.
+    pub sandbox: String,
     pub context_files: Vec<ContextFile>,
     pub skills: Vec<Skill>,
 }
@@ -72,7 +71,7 @@ impl PromptOptions {
             bodies.insert("tools", self.tool_list());
             bodies.insert("rules", self.rules());
         }
-        bodies.insert("sandbox", SANDBOX.to_owned());
+        bodies.insert("sandbox", format!("{SANDBOX}{}", self.sandbox));
         bodies.insert("addendum", self.append_system_prompt.clone());
         bodies.insert("project_context", self.project_context());
         bodies.insert("skills", self.skill_list());

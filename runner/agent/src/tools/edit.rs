@@ -64,12 +64,12 @@ pub(super) fn prepare(mut arguments: Value) -> Value {
 
 pub(super) async fn run(toolbox: &Toolbox, Arguments { path, edits }: Arguments) -> Result<ToolResult, ToolError> {
     let file = toolbox.locate(&path);
-    let (link, _turn) = toolbox.take_turn(&file).await?;
+    let turn = toolbox.take_turn(&file).await?;
 
-    let bytes = files::read(&link, &file, EDIT_LIMIT).await.map_err(ToolError::doing("edit", &file))?;
+    let bytes = files::read(&turn.link, &file, EDIT_LIMIT).await.map_err(ToolError::doing("edit", &file))?;
     let old = String::from_utf8(bytes).map_err(|_| ToolError::NotText { path: path.clone() })?;
     let new = replace_all(&old, &edits).map_err(|cause| ToolError::Edit { path: path.clone(), cause })?;
-    files::write(&link, &file, new.as_bytes()).await.map_err(ToolError::doing("write", &file))?;
+    toolbox.write(&turn, &file, new.as_bytes()).await?;
 
     let count = if edits.len() == 1 { "1 passage".to_owned() } else { format!("{} passages", edits.len()) };
     let details = Some(diff::details(&path, &old, &new));

@@ -34,6 +34,9 @@ pub enum ToolError {
     Glob(#[from] globset::Error),
     #[error("The search failed: {0}")]
     Search(String),
+    /// Why the host did not write or lend a file.
+    #[error("{0}")]
+    Host(Box<dyn std::error::Error + Send + Sync>),
     /// What an extension's tool threw.
     #[error("{0}")]
     Extension(String),

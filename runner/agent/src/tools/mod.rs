@@ -16,6 +16,7 @@ mod replace;
 mod ripgrep;
 mod shell;
 mod spelling;
+mod surroundings;
 mod toolbox;
 pub mod truncate;
 mod write;
@@ -33,6 +34,7 @@ pub use error::ToolError;
 pub use queue::{MutationGuard, MutationQueue};
 pub use replace::{ReplaceError, Replacement, replace_all};
 pub use shell::BashResult;
+pub use surroundings::{Opening, Surroundings};
 pub use toolbox::{BUILT_IN, Toolbox};
 
 #[async_trait]

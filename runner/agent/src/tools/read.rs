@@ -8,8 +8,9 @@ use serde_json::json;
 use tokio::io::AsyncReadExt;
 
 use super::truncate::{self, MAX_BYTES, MAX_LINES, Truncation};
-use super::{ToolError, ToolResult, ToolSpec, Toolbox};
+use super::{ToolError, ToolResult, ToolSpec, Toolbox, with_notes};
 use crate::resources::{IMAGE_LIMIT, Picture};
+use picket_image::link::Link;
 
 const CHUNK: u64 = 64 << 10;
 
@@ -42,8 +43,26 @@ pub(super) async fn run(
     limits: Option<ImageLimits>,
 ) -> Result<ToolResult, ToolError> {
     let link = toolbox.zone.link().await?;
-    let path = &toolbox.locate(&arguments.path);
-    let Reading { mut bytes, outcome } = files::open(&link, path);
+    let path = toolbox.locate(&arguments.path);
+    let shown = show(&link, &path, &arguments, limits).await;
+    if matches!(&shown, Err(ToolError::Refused { cause, .. }) if cause.code() == Some("ENOENT"))
+        && let Some(lent) = toolbox.surroundings.lend(&path).await
+    {
+        let copy = format!("/tmp/lent{path}");
+        files::write(&link, &copy, &lent?).await.map_err(ToolError::doing("copy", &path))?;
+        let note = format!("The user has lent this file. A copy is at {copy}");
+        return with_notes(show(&link, &copy, &arguments, limits).await, &[note]);
+    }
+    shown
+}
+
+async fn show(
+    link: &Link,
+    path: &str,
+    arguments: &Arguments,
+    limits: Option<ImageLimits>,
+) -> Result<ToolResult, ToolError> {
+    let Reading { mut bytes, outcome } = files::open(link, path);
     // When the stream breaks, the outcome says why.
     let mut next = async |chunk: &mut Vec<u8>, size| (&mut bytes).take(size).read_to_end(chunk).await.unwrap_or(0);
     let mut chunk = Vec::new();
@@ -64,7 +83,7 @@ pub(super) async fn run(
         });
     }
 
-    let mut window = Window::new(&arguments);
+    let mut window = Window::new(arguments);
     while !chunk.is_empty() {
         window.feed(&chunk, false);
         chunk.clear();

@@ -6,14 +6,14 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use picket_image::ZoneHandle;
-use picket_image::files::RealPath;
+use picket_image::files::{self, RealPath};
 use picket_image::layout::HOME;
 use picket_image::link::Link;
 use picket_models::text_of;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{MutationGuard, MutationQueue, Tool, ToolCall, ToolError, ToolResult, ToolSpec, with_notes};
+use super::{MutationGuard, MutationQueue, Surroundings, Tool, ToolCall, ToolError, ToolResult, ToolSpec, with_notes};
 use super::{bash, edit, find, grep, ls, read, write};
 use crate::host_files::normalize;
 use crate::settings::SettingsStore;
@@ -23,6 +23,7 @@ pub const BUILT_IN: [&str; 7] = ["read", "bash", "edit", "write", "grep", "find"
 #[derive(Clone)]
 pub struct Toolbox {
     pub(super) zone: Arc<dyn ZoneHandle>,
+    pub(crate) surroundings: Arc<dyn Surroundings>,
     pub(super) cwd: PathBuf,
     pub(super) settings: SettingsStore,
     queue: MutationQueue,
@@ -47,13 +48,14 @@ struct BuiltIn {
 
 impl Toolbox {
     /// `queue` is the one that extensions get, too.
-    pub fn new(zone: Arc<dyn ZoneHandle>, cwd: &Path, settings: SettingsStore, queue: MutationQueue) -> Self {
-        Self { zone, cwd: cwd.to_owned(), settings, queue }
-    }
-
-    /// See [`ZoneHandle::refresh`].
-    pub(crate) async fn refresh(&self) -> Result<(), ToolError> {
-        Ok(self.zone.refresh().await?)
+    pub fn new(
+        zone: Arc<dyn ZoneHandle>,
+        surroundings: Arc<dyn Surroundings>,
+        cwd: &Path,
+        settings: SettingsStore,
+        queue: MutationQueue,
+    ) -> Self {
+        Self { zone, surroundings, cwd: cwd.to_owned(), settings, queue }
     }
 
     /// The same tools with another working folder of the zone.
@@ -86,15 +88,32 @@ impl Toolbox {
     }
 
     /// Joins the line for a file before anything else is awaited, so that the calls of a batch keep their order.
-    pub(super) async fn take_turn(&self, path: &str) -> Result<(Link, MutationGuard), ToolError> {
+    pub(super) async fn take_turn(&self, path: &str) -> Result<Turn, ToolError> {
         let resolving = async {
             let link = self.zone.link().await?;
             // If the path does not resolve, the change itself fails next and says why.
-            let real = link.call(RealPath { path: path.to_owned() }).await.unwrap_or_else(|_| path.to_owned());
-            Ok((link, real.into()))
+            let real =
+                PathBuf::from(link.call(RealPath { path: path.to_owned() }).await.unwrap_or_else(|_| path.to_owned()));
+            Ok::<_, ToolError>(((link, real.clone()), real))
         };
-        self.queue.lock_resolving(resolving).await
+        let ((link, real), _guard) = self.queue.lock_resolving(resolving).await?;
+        Ok(Turn { link, real, _guard })
     }
+
+    /// A file that the host runs by itself is the host's to write.
+    pub(super) async fn write(&self, turn: &Turn, path: &str, bytes: &[u8]) -> Result<(), ToolError> {
+        match self.surroundings.write(&turn.real, bytes).await {
+            Some(written) => written,
+            None => files::write(&turn.link, path, bytes).await.map_err(ToolError::doing("write", path)),
+        }
+    }
+}
+
+/// The right to change one file.
+pub(super) struct Turn {
+    pub link: Link,
+    real: PathBuf,
+    _guard: MutationGuard,
 }
 
 #[async_trait]

@@ -36,10 +36,10 @@ pub(super) async fn run(
     Arguments { path, mut content }: Arguments,
 ) -> Result<ToolResult, ToolError> {
     let file = toolbox.locate(&path);
-    let (link, _turn) = toolbox.take_turn(&file).await?;
+    let turn = toolbox.take_turn(&file).await?;
 
     // A file that is missing or cannot be read has no style to keep.
-    let (mut old, mut start) = (files::open(&link, &file), Vec::new());
+    let (mut old, mut start) = (files::open(&turn.link, &file), Vec::new());
     let _ = (&mut old.bytes).take(SAMPLE).read_to_end(&mut start).await;
     drop(old);
     let sample = String::from_utf8_lossy(&start);
@@ -49,7 +49,7 @@ pub(super) async fn run(
         content = content.replace('\n', "\r\n");
     }
 
-    files::write(&link, &file, content.as_bytes()).await.map_err(ToolError::doing("write", &file))?;
+    toolbox.write(&turn, &file, content.as_bytes()).await?;
     let note = if convert { ", with the CRLF line ends that it had" } else { "" };
     Ok(ToolResult::text(format!("Wrote {} bytes to {path}{note}.", content.len())))
 }

@@ -2,10 +2,9 @@
 
 use std::process::ExitCode;
 
-use picket_policy::Policy;
 use picket_run::layers::Layers;
 use picket_sandbox::workspace::Workspace;
-use picket_sandbox::{Engine, Image, SandboxError};
+use picket_sandbox::{Engine, Image, ImageSpec, SandboxError};
 use picket_trust::paths::Paths;
 use serde_json::json;
 
@@ -36,9 +35,9 @@ enum Action {
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let workspace = Workspace::of(&current_folder()?, paths)?;
     let policy = Layers::read(paths)?.merge(paths, workspace.root.root());
-    let base = base_of(&policy);
+    let wanted = ImageSpec::of(&policy.sandbox);
     let engine = Engine::connect(paths)?;
-    let found = match engine.image(base).await {
+    let found = match engine.image(&wanted).await {
         Err(missing @ SandboxError::ImageMissing { .. }) => Err(missing),
         other => Ok(other?),
     };
@@ -47,7 +46,7 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
         Action::Build { tag } => {
             let mut image = match found {
                 Ok(image) => image,
-                Err(_) => build_with_progress(&engine, paths, base).await?,
+                Err(_) => build_with_progress(&engine, paths, &wanted).await?,
             };
             if let Some(tag) = tag {
                 engine.tag(&image, &tag).await?;
@@ -56,16 +55,12 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
             Ok(image)
         }
     };
-    let report = json!({ "ready": found.is_ok(), "base": base, "image": found.as_ref().ok() });
+    let report = json!({ "ready": found.is_ok(), "base": wanted.base, "image": found.as_ref().ok() });
     args.format.report(&report, || match &found {
         Ok(image) => output::line(format!("The sandbox image is ready: {}", describe(image))),
         Err(missing) => output::error(missing.to_string()),
     })?;
     Ok(if found.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn base_of(policy: &Policy) -> Option<&str> {
-    policy.sandbox.image.as_ref().map(|image| image.value.as_str())
 }
 
 pub fn describe(image: &Image) -> String {

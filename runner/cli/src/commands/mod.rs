@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod auth;
+pub mod changes;
 mod completions;
 mod doctor;
 mod image;
@@ -40,13 +41,15 @@ pub enum Command {
     Secret(secret::Args),
     /// Build the sandbox image, or show its state
     Image(image::Args),
-    /// List, enter, fill or prune the zones
+    /// Set up, list, enter, fill or prune the zones
     Sandbox(sandbox::Args),
     /// Check the set-up, and prove the isolation with live canaries
     Doctor(doctor::Args),
     /// Clean up after a run that was killed
     #[command(hide = true)]
     Reap(reap::Args),
+    /// Show, undo or apply what the agent changed
+    Changes(changes::Args),
     /// List or restore the files that the workspace guard moved away
     Quarantine(quarantine::Args),
     /// Review a project, and decide whether its resources load
@@ -90,6 +93,7 @@ impl Command {
             Self::Sandbox(args) => sandbox::run(args, paths).await,
             Self::Doctor(args) => doctor::run(args, paths).await,
             Self::Reap(args) => reap::run(args, paths).await,
+            Self::Changes(args) => changes::run(args, paths).await,
             Self::Quarantine(args) => quarantine::run(args, paths),
             Self::Trust(args) => trust::run(args, paths).await,
             Self::Profile(args) => profile::run(args, paths).await,

@@ -12,5 +12,6 @@ pub struct Args {
 
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     picket_sandbox::reap(paths, &args.run, || picket_sandbox::workspace::recover(paths)).await??;
+    picket_changes::recover(paths)?;
     Ok(ExitCode::SUCCESS)
 }

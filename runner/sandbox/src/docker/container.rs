@@ -29,6 +29,7 @@ pub(super) async fn specification(
         format!("PICKET_CWD={cwd}"),
         format!("PICKET_ZONE={zone}"),
     ]);
+    env.extend(time_zone().map(|name| format!("TZ={name}")));
     let labels = [
         (runs::STATE_LABEL, text(&docker.paths.state())?),
         (runs::RUN_LABEL, docker.record.id.clone()),
@@ -87,6 +88,8 @@ async fn confinement(docker: &Docker, binds: &[Bind]) -> Result<HostConfig, Sand
         init: Some(true),
         memory: Some(memory),
         memory_swap: Some(memory),
+        // Browsers need more than the usual 64 MB. What is used counts against the memory limit.
+        shm_size: Some(memory / 2),
         nano_cpus: Some((docker.limits.cpus * 1e9) as i64),
         pids_limit: Some(docker.limits.pids.into()),
         runtime: docker.runtime.clone(),
@@ -98,6 +101,11 @@ async fn confinement(docker: &Docker, binds: &[Bind]) -> Result<HostConfig, Sand
         auto_remove: Some(true),
         ..Default::default()
     })
+}
+
+fn time_zone() -> Option<String> {
+    let from_link = || Some(std::fs::read_link("/etc/localtime").ok()?.to_str()?.split_once("zoneinfo/")?.1.to_owned());
+    super::engine::variable("TZ").filter(|name| !name.starts_with([':', '/'])).or_else(from_link)
 }
 
 fn mount(bind: &Bind) -> Result<Mount, SandboxError> {

@@ -20,8 +20,10 @@ pub(super) async fn open(
     command: Vec<String>,
     cwd: String,
 ) -> Result<Terminal, SandboxError> {
+    let start = ["/bin/sh", "-c", &format!(". {}/environment.sh; exec \"$@\"", picket_image::layout::GUEST), "sh"]
+        .map(str::to_owned);
     let config = ExecConfig {
-        cmd: Some(command),
+        cmd: Some(start.into_iter().chain(command).collect()),
         working_dir: Some(cwd),
         env: Some(vec!["TERM=xterm-256color".to_owned()]),
         tty: Some(true),

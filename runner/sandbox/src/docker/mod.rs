@@ -13,6 +13,7 @@ mod reaper;
 pub mod runs;
 mod scaffold;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -22,10 +23,10 @@ use parking_lot::Mutex;
 use picket_policy::SandboxPolicy;
 use picket_trust::paths::Paths;
 
-use crate::{Backend, Image, Launched, Limits, SandboxError, Terminal, ZoneSpec, homes};
+use crate::{Backend, Image, Launched, Limits, SandboxError, Terminal, ZoneSpec};
 pub use engine::Engine;
 use engine::Traits;
-pub use image::npm_registries;
+pub use image::{ImageSpec, npm_registries};
 use init::Init;
 use reaper::Reaper;
 pub use reaper::reap;
@@ -57,14 +58,15 @@ struct Remover {
     engine: Engine,
     /// Containers whose removal failed, as it does while the engine is down.
     stragglers: Mutex<Vec<String>>,
+    paused: Mutex<HashSet<String>>,
 }
 
 impl Docker {
     /// Connects, finds the image, and removes the containers of runs that died with their reapers.
     pub async fn open(Settings { paths, policy, program }: Settings<'_>) -> Result<Self, SandboxError> {
         let engine = Engine::connect(paths)?;
-        let base = policy.image.as_ref().map(|image| image.value.as_str());
-        let (image, traits) = tokio::try_join!(engine.image(base), engine.traits())?;
+        let wanted = ImageSpec::of(policy);
+        let (image, traits) = tokio::try_join!(engine.image(&wanted), engine.traits())?;
         if !runs::folders(paths, false)?.is_empty() {
             runs::sweep(&engine, paths).await?;
         }
@@ -75,7 +77,11 @@ impl Docker {
             scaffold: Scaffold::unpack(paths, traits)?,
             limits: Limits { memory: policy.memory.value.0, cpus, pids: policy.pids.value },
             runtime: policy.runtime.as_ref().map(|runtime| runtime.value.clone()),
-            remover: Arc::new(Remover { engine: engine.clone(), stragglers: Mutex::default() }),
+            remover: Arc::new(Remover {
+                engine: engine.clone(),
+                stragglers: Mutex::default(),
+                paused: Mutex::default(),
+            }),
             paths: paths.clone(),
             engine,
             traits,
@@ -102,6 +108,10 @@ impl Backend for Docker {
         let ended = async move {
             let init = if has_init { Init::find(&remover.engine, &container).await } else { None };
             own_link.closed().await;
+            // A frozen process does not die until it is thawed.
+            if remover.paused.lock().remove(&container) {
+                remover.engine.api.unpause_container(&container).await.ok();
+            }
             let is_dead = match init {
                 Some(init) => init.kill().await,
                 None => false,
@@ -117,6 +127,17 @@ impl Backend for Docker {
         exec::open(&self.engine, name, command, cwd).await
     }
 
+    async fn pause(&self, name: &str, paused: bool) -> Result<(), SandboxError> {
+        if paused {
+            self.remover.paused.lock().insert(name.to_owned());
+            self.engine.api.pause_container(name).await.map_err(self.engine.failed("pause a container"))
+        } else {
+            self.engine.api.unpause_container(name).await.map_err(self.engine.failed("resume a container"))?;
+            self.remover.paused.lock().remove(name);
+            Ok(())
+        }
+    }
+
     async fn settle(&self) -> Result<(), SandboxError> {
         let stragglers = self.remover.stragglers.lock().clone();
         for container in stragglers {
@@ -128,7 +149,7 @@ impl Backend for Docker {
 
     fn release(&self) -> Result<(), SandboxError> {
         self.reaper.lock().dismiss();
-        Ok(homes::delete(&self.record.folder)?)
+        Ok(picket_trust::files::delete_tree(&self.record.folder)?)
     }
 
     fn image(&self) -> &Image {

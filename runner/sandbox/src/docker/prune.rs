@@ -41,7 +41,7 @@ pub async fn prune(engine: &Engine, paths: &Paths, extent: Extent) -> Result<Pru
                 pruned.folders.extend(kept.caches().filter(|cache| cache.exists()));
             }
         }
-        pruned.folders.iter().try_for_each(|folder| homes::delete(folder))?;
+        pruned.folders.iter().try_for_each(|folder| picket_trust::files::delete_tree(folder))?;
     }
     if extent.outdated_images {
         for image in engine.outdated_images().await? {

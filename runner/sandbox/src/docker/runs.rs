@@ -115,7 +115,7 @@ pub async fn sweep(engine: &Engine, paths: &Paths) -> Result<Vec<String>, Sandbo
     let names: Vec<_> = leftovers.map(|container| container.name).collect();
     try_join_all(names.iter().map(|name| remove(engine, name))).await?;
     // What cannot be deleted must keep neither the guard nor the next run from starting. `pi sandbox prune` names it.
-    dead.iter().for_each(|folder| drop(homes::delete(folder)));
+    dead.iter().for_each(|folder| drop(picket_trust::files::delete_tree(folder)));
     Ok(names)
 }
 

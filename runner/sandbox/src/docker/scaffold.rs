@@ -4,7 +4,7 @@
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use picket_image::embedded::{self, Bundle};
@@ -64,6 +64,9 @@ impl Scaffold {
             fs::create_dir_all(path.parent().unwrap_or(Path::new("/")))?;
             fs::write(path, bytes)?;
         }
+        let asking = self.guest().join("bin/asking");
+        fs::set_permissions(&asking, Permissions::from_mode(0o755))?;
+        ["git", "rm"].iter().try_for_each(|name| symlink("asking", asking.with_file_name(name)))?;
         // The first entry for an id is the one that counts.
         let name = |id| if id == 0 { "root" } else { "picket" };
         let (user, group) = (name(uid), name(gid));

@@ -127,7 +127,7 @@ async fn connect_to_proxy(proxy: &Intercept, tls: &Tls) -> io::Result<Connection
         let authority = proxy.uri().authority().map_or("", |authority| authority.as_str());
         let endpoint = Endpoint::parse(authority, default_port).map_err(io::Error::other)?;
         let connection = connect(&lookup(&endpoint).await?, endpoint.port).await?;
-        if secure { tls.connect(&endpoint.host, connection).await } else { Ok(connection) }
+        if secure { tls.connect(&endpoint.host, connection, hyper::Version::HTTP_11).await } else { Ok(connection) }
     };
     dial.await.map_err(|cause| io::Error::new(cause.kind(), format!("its proxy {} fails: {cause}", proxy.uri())))
 }

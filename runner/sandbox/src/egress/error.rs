@@ -30,7 +30,7 @@ pub(super) enum EgressError {
     ServerTls { endpoint: Endpoint, cause: io::Error },
     #[error(
         "A program broke off TLS with Picket, which intercepts {endpoint} for a secret or a rule: {cause}. It must \
-         trust the certificates in $SSL_CERT_FILE, and speak HTTP/1.1."
+         trust the certificates in $SSL_CERT_FILE, and speak HTTP."
     )]
     ClientTls { endpoint: Endpoint, cause: io::Error },
     #[error("The request to {endpoint} failed: {cause}.")]

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::{Body as _, Frame, Incoming};
-use hyper::client::conn::http1::{self, SendRequest};
+use hyper::client::conn::{http1, http2};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use picket_outbound::Scrubber;
 use picket_policy::{Endpoint, RequestPath};
 use picket_trust::audit::Event;
@@ -29,6 +29,8 @@ pub(super) struct Exchanges {
     server: Option<Server>,
     /// Whether the requests come out of a tunnel, and so can go to its endpoint alone.
     is_tunnel: bool,
+    /// Spoken on both sides.
+    pub version: Version,
 }
 
 struct Server {
@@ -40,24 +42,38 @@ struct Server {
 }
 
 struct Sender {
-    requests: SendRequest<Body>,
+    requests: Requests,
     /// Set when the other end is the host's proxy: the credentials that it takes.
     proxy: Option<Option<HeaderValue>>,
+}
+
+enum Requests {
+    InTurn(http1::SendRequest<Body>),
+    AtOnce(http2::SendRequest<Body>),
 }
 
 impl Exchanges {
     /// For requests that name a whole URL.
     pub fn new(gate: Arc<Gate>) -> Self {
-        Self { gate, server: None, is_tunnel: false }
+        Self { gate, server: None, is_tunnel: false, version: Version::HTTP_11 }
     }
 
-    pub fn in_tunnel(gate: Arc<Gate>, route: Route, dialled: Connection, is_secure: bool) -> Self {
-        Self { gate, server: Some(Server { route, is_secure, dialled: Some(dialled), sender: None }), is_tunnel: true }
+    pub fn in_tunnel(gate: Arc<Gate>, route: Route, dialled: Connection, is_secure: bool, version: Version) -> Self {
+        Self {
+            gate,
+            server: Some(Server { route, is_secure, dialled: Some(dialled), sender: None }),
+            is_tunnel: true,
+            version,
+        }
     }
 
-    pub async fn send(&mut self, request: Request<Body>) -> Result<Response<Body>, EgressError> {
+    /// Returns once the request is on its way, so that the next need not wait for its response.
+    pub async fn send(
+        &mut self,
+        request: Request<Body>,
+    ) -> Result<impl Future<Output = Result<Response<Body>, EgressError>> + use<>, EgressError> {
         let (mut head, body) = request.into_parts();
-        let gate = self.gate.clone();
+        let (gate, version) = (self.gate.clone(), self.version);
         let server = self.server_for(&head.uri).await?;
         let endpoint = server.route.endpoint().clone();
 
@@ -69,36 +85,42 @@ impl Exchanges {
         gate.admit_request(&server.route, head.method.as_str(), &path)?;
         // What follows an upgrade cannot be read, so it would escape a method or path rule.
         let may_upgrade = !gate.policy().inspects(&endpoint) && is_websocket(&head.headers);
+        let takes_trailers = version == Version::HTTP_2 && head.headers.contains_key(header::TE);
         drop_hop_headers(&mut head.headers, may_upgrade);
+        head.headers.extend(takes_trailers.then(|| (header::TE, HeaderValue::from_static("trailers"))));
         let mut scrubber = add_secrets(&gate, &mut head.headers, &endpoint, server.is_secure).await?;
 
         let is_secure = server.is_secure;
-        let sender = server.sender(&gate).await?;
+        let sender = server.sender(&gate, version).await?;
         let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        let origin =
-            if sender.proxy.is_some() { format!("http://{}", authority(&endpoint, is_secure)) } else { String::new() };
+        let origin = format!("{}://{}", if is_secure { "https" } else { "http" }, authority(&endpoint, is_secure));
+        let origin = if sender.proxy.is_some() || version == Version::HTTP_2 { origin.as_str() } else { "" };
         head.uri = format!("{origin}{}{query}", path.as_str()).parse().map_err(|_| EgressError::NotForProxy)?;
-        head.version = Version::HTTP_11;
+        head.version = version;
         head.headers
             .extend(sender.proxy.clone().flatten().map(|credentials| (header::PROXY_AUTHORIZATION, credentials)));
-        let sent = sender.requests.send_request(Request::from_parts(head, body)).await;
-        let mut response = sent.map_err(|cause| EgressError::Http { endpoint: endpoint.clone(), cause })?;
-
-        let is_upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        if is_upgraded && !may_upgrade {
-            return Err(gate.refuse(
-                &endpoint,
-                "a change of protocol",
-                "a method or path rule needs readable requests",
-            ));
-        }
-        drop_hop_headers(response.headers_mut(), is_upgraded);
-        if let Some(scrubber) = &mut scrubber {
-            gate.shared.vault.add_to(scrubber);
-        }
-        Ok(match scrubber.filter(|scrubber| !scrubber.is_empty()) {
-            Some(scrubber) => scrubbed(response, scrubber),
-            None => response.map(BodyExt::boxed_unsync),
+        let sent = match &mut sender.requests {
+            Requests::InTurn(requests) => requests.send_request(Request::from_parts(head, body)).boxed(),
+            Requests::AtOnce(requests) => {
+                head.headers.remove(header::HOST);
+                requests.send_request(Request::from_parts(head, body)).boxed()
+            }
+        };
+        Ok(async move {
+            let mut response = sent.await.map_err(|cause| EgressError::Http { endpoint: endpoint.clone(), cause })?;
+            let is_upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+            if is_upgraded && !may_upgrade {
+                let rule = "a method or path rule needs readable requests";
+                return Err(gate.refuse(&endpoint, "a change of protocol", rule));
+            }
+            drop_hop_headers(response.headers_mut(), is_upgraded);
+            if let Some(scrubber) = &mut scrubber {
+                gate.shared.vault.add_to(scrubber);
+            }
+            Ok(match scrubber.filter(|scrubber| !scrubber.is_empty()) {
+                Some(scrubber) => scrubbed(response, scrubber),
+                None => response.map(BodyExt::boxed_unsync),
+            })
         })
     }
 
@@ -123,9 +145,12 @@ impl Exchanges {
 
 impl Server {
     /// The open connection, or a new one to the same checked addresses when the server has closed it.
-    async fn sender(&mut self, gate: &Gate) -> Result<&mut Sender, EgressError> {
+    async fn sender(&mut self, gate: &Gate, version: Version) -> Result<&mut Sender, EgressError> {
         if let Some(mut sender) = self.sender.take()
-            && sender.requests.ready().await.is_ok()
+            && match &mut sender.requests {
+                Requests::InTurn(requests) => requests.ready().await.is_ok(),
+                Requests::AtOnce(requests) => requests.ready().await.is_ok(),
+            }
         {
             return Ok(self.sender.insert(sender));
         }
@@ -133,21 +158,32 @@ impl Server {
         let endpoint = || self.route.endpoint().clone();
         let dialled = match self.dialled.take() {
             Some(connection) => Ok(Plain::Direct(connection)),
-            None if self.is_secure => dialer.tunnel(&self.route, tls).await.map(Plain::Direct),
+            None if self.is_secure || version == Version::HTTP_2 => {
+                dialer.tunnel(&self.route, tls).await.map(Plain::Direct)
+            }
             None => dialer.plain(&self.route, tls).await,
         };
         let (connection, proxy) =
             match dialled.map_err(|cause| EgressError::Unreachable { endpoint: endpoint(), cause })? {
                 Plain::Direct(connection) if self.is_secure => {
-                    let secured = tls.connect(&self.route.endpoint().host, connection).await;
+                    let secured = tls.connect(&self.route.endpoint().host, connection, version).await;
                     (secured.map_err(|cause| EgressError::ServerTls { endpoint: endpoint(), cause })?, None)
                 }
                 Plain::Direct(connection) => (connection, None),
                 Plain::Proxied(connection, credentials) => (connection, Some(credentials)),
             };
-        let handshake = http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(connection)).await;
-        let (requests, driver) = handshake.map_err(|cause| EgressError::Http { endpoint: endpoint(), cause })?;
-        tokio::spawn(driver.with_upgrades());
+        let (connection, failed) =
+            (TokioIo::new(connection), |cause| EgressError::Http { endpoint: endpoint(), cause });
+        let requests = if version == Version::HTTP_2 {
+            let (requests, driver) = http2::handshake(TokioExecutor::new(), connection).await.map_err(failed)?;
+            tokio::spawn(driver);
+            Requests::AtOnce(requests)
+        } else {
+            let handshake = http1::Builder::new().preserve_header_case(true).handshake(connection);
+            let (requests, driver) = handshake.await.map_err(failed)?;
+            tokio::spawn(driver.with_upgrades());
+            Requests::InTurn(requests)
+        };
         Ok(self.sender.insert(Sender { requests, proxy }))
     }
 }
@@ -227,20 +263,29 @@ async fn add_secrets(
 fn scrubbed(response: Response<Incoming>, scrubber: Scrubber) -> Response<Body> {
     let (mut head, body) = response.into_parts();
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
-    for value in head.headers.values_mut() {
-        *value = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes())).unwrap_or(HeaderValue::from_static(""));
-    }
+    scrub_headers(&mut head.headers, &scrubber);
     if body.is_end_stream() {
         return Response::from_parts(head, body.boxed_unsync());
     }
     head.headers.remove(header::CONTENT_LENGTH);
-    let parts = body.into_data_stream().map_ok(Some).chain(stream::iter([Ok(None)]));
+    let frames = BodyStream::new(body).map_ok(Some).chain(stream::iter([Ok(None)]));
     let mut scrubber = scrubber;
-    let clean = parts.map_ok(move |part| {
-        Frame::data(match part {
-            Some(part) => scrubber.push(part),
-            None => scrubber.finish(),
-        })
+    let clean = frames.map_ok(move |frame| {
+        let (data, mut trailers) = match frame.map(Frame::into_data) {
+            Some(Ok(data)) => (scrubber.push(data), None),
+            Some(Err(other)) => (scrubber.finish(), other.into_trailers().ok()),
+            None => (scrubber.finish(), None),
+        };
+        trailers.iter_mut().for_each(|trailers| scrub_headers(trailers, &scrubber));
+        stream::iter(
+            (!data.is_empty()).then(|| Frame::data(data)).into_iter().chain(trailers.map(Frame::trailers)).map(Ok),
+        )
     });
-    Response::from_parts(head, StreamBody::new(clean).boxed_unsync())
+    Response::from_parts(head, StreamBody::new(clean.try_flatten()).boxed_unsync())
+}
+
+fn scrub_headers(headers: &mut HeaderMap, scrubber: &Scrubber) {
+    for value in headers.values_mut() {
+        *value = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes())).unwrap_or(HeaderValue::from_static(""));
+    }
 }

@@ -16,7 +16,7 @@ mod tunnel;
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -24,6 +24,7 @@ use futures::TryStreamExt;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, Response};
 use parking_lot::Mutex;
+use picket_image::link::Link;
 use picket_policy::{HostPattern, Level, Policy, ZoneId};
 use picket_trust::approval::Approvals;
 use picket_trust::audit::Audit;
@@ -32,10 +33,10 @@ use picket_trust::network::{NetworkError, ResponseBody, ZoneNetwork};
 use picket_trust::paths::Paths;
 use tokio_util::sync::CancellationToken;
 
-use crate::ZoneHook;
+use crate::{HookError, ZoneHook};
 use exchange::Exchanges;
 use gate::{Gate, Reach};
-pub use relay::{CONNECTIONS, Outfit};
+pub use relay::{CONNECTIONS, Outfit, PROXY_PORT};
 pub(crate) use tls::pem;
 
 /// One run's way out, for all of its zones.
@@ -50,6 +51,8 @@ struct Shared {
     policy: Live<Policy>,
     /// Ends the connections that were made under earlier rules.
     rules_changed: Mutex<CancellationToken>,
+    /// The guests whose relays are running.
+    links: Mutex<Vec<(Weak<Gate>, Link)>>,
     audit: Audit,
     approvals: Approvals,
     dialer: dial::Dialer,
@@ -63,6 +66,7 @@ impl Egress {
         let shared = Shared {
             policy,
             rules_changed: Mutex::default(),
+            links: Mutex::default(),
             audit: audit.clone(),
             approvals: approvals.clone(),
             dialer: dial::Dialer::from_env(),
@@ -75,6 +79,15 @@ impl Egress {
     /// Ends every open connection, so that none outlasts the rule that allowed it.
     pub fn hang_up(&self) {
         std::mem::take(&mut *self.shared.rules_changed.lock()).cancel();
+    }
+
+    /// Gives running zones what new rules need there: a forward's port, and the host's certificates.
+    pub async fn refit(&self) -> Result<(), HookError> {
+        let links = self.shared.links.lock().clone();
+        for (gate, link) in links.iter().filter_map(|(gate, link)| Some((gate.upgrade()?, link))) {
+            relay::set_up(&gate, link, relay::read_bundle(&gate)).await?;
+        }
+        Ok(())
     }
 
     /// The hook that gives a zone its network. Below `Level::Trusted`, everything is denied.
@@ -102,7 +115,7 @@ impl ZoneNetwork for Egress {
         let gate = self.gates.lock().get(&zone).cloned();
         let gate = gate.ok_or_else(|| NetworkError::Denied(format!("The {zone} zone has no network.")))?;
         let request = request.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
-        let response = Exchanges::new(gate).send(request).await?;
+        let response = Exchanges::new(gate).send(request).await?.await?;
         Ok(response.map(|body| Box::pin(body.into_data_stream().map_err(io::Error::other)) as ResponseBody))
     }
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::upgrade::{self, OnUpgrade};
-use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper::{Method, Request, Response, StatusCode, Version};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use picket_policy::Endpoint;
 
@@ -19,6 +19,9 @@ use super::error::EgressError;
 use super::exchange::{Body, Exchanges};
 use super::gate::Gate;
 use super::tunnel::{self, Tunnel};
+
+/// How many requests one HTTP/2 connection may have under way.
+const STREAMS: u32 = 100;
 
 /// What a connection turns into after its last response.
 enum Sequel {
@@ -50,14 +53,27 @@ async fn converse(
     exchanges: Exchanges,
     takes_connect: bool,
 ) -> Option<(Connection, Tunnel)> {
-    let conversation =
-        Conversation { gate: gate.clone(), takes_connect, exchanges: exchanges.into(), sequel: Mutex::default() };
-    let service = service_fn(|request| async { Ok::<_, Infallible>(conversation.answer(request).await) });
+    let version = exchanges.version;
+    let conversation = Arc::new(Conversation {
+        gate: gate.clone(),
+        takes_connect,
+        exchanges: exchanges.into(),
+        sequel: Mutex::default(),
+    });
+    let service = service_fn(|request| {
+        let conversation = conversation.clone();
+        async move { Ok::<_, Infallible>(conversation.answer(request).await) }
+    });
+    if version == Version::HTTP_2 {
+        let mut server = http2::Builder::new(TokioExecutor::new());
+        server.max_concurrent_streams(STREAMS).auto_date_header(false);
+        return server.serve_connection(TokioIo::new(client), service).await.ok().and(None);
+    }
     let mut server = http1::Builder::new();
     server.preserve_header_case(true).auto_date_header(false);
     server.serve_connection(TokioIo::new(client), service).with_upgrades().await.ok()?;
 
-    let (client, sequel) = conversation.sequel.into_inner()?;
+    let (client, sequel) = conversation.sequel.lock().take()?;
     let mut client = TokioIo::new(client.await.ok()?);
     match sequel {
         Sequel::Tunnel(tunnel) => Some((Box::new(client), tunnel)),
@@ -87,7 +103,8 @@ impl Conversation {
             *self.sequel.lock() = Some((client, Sequel::Tunnel(tunnel)));
             return Ok(Response::new(text(String::new())));
         }
-        let mut response = self.exchanges.lock().await.send(request.map(BodyExt::boxed_unsync)).await?;
+        let sent = self.exchanges.lock().await.send(request.map(BodyExt::boxed_unsync)).await?;
+        let mut response = sent.await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             *self.sequel.lock() = Some((client, Sequel::WebSocket(upgrade::on(&mut response))));
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use picket_image::link::{Link, Stream};
 use picket_image::messages::network::{Relayed, Roots, StartRelay};
@@ -22,16 +23,18 @@ use crate::{HookError, ZoneHook, ZoneSpec};
 pub const CONNECTIONS: usize = 192;
 
 /// Above the ports that Linux hands out, and far from those that development servers choose.
-const PROXY_PORT: u16 = 61080;
+pub const PROXY_PORT: u16 = 61080;
 /// Not under /tmp, which can be the workspace.
 const BUNDLE: &str = "/dev/shm/picket-ca.pem";
 
-const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
-const BUNDLE_VARIABLES: [&str; 8] = [
+const PROXY_VARIABLES: [&str; 6] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"];
+const BUNDLE_VARIABLES: [&str; 9] = [
     "CARGO_HTTP_CAINFO",
     "CURL_CA_BUNDLE",
     "DENO_CERT",
     "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "NODE_EXTRA_CA_CERTS",
     "PIP_CERT",
     "REQUESTS_CA_BUNDLE",
@@ -42,8 +45,6 @@ const BUNDLE_VARIABLES: [&str; 8] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outfit {
     secrets: Vec<Variable>,
-    forwards: Vec<u16>,
-    has_roots: bool,
     intercepts: bool,
 }
 
@@ -52,20 +53,17 @@ impl Outfit {
         let granted = policy.secrets.iter().filter(|(_, secret)| secret.value.zones.contains(&tier));
         let secrets: Vec<_> = granted.map(|(name, _)| name.clone()).collect();
         let mut rules = policy.network.allow.iter().chain(&policy.network.deny);
-        Self {
-            intercepts: !secrets.is_empty() || rules.any(|rule| rule.value.is_narrow()),
-            forwards: policy.network.forward.iter().map(|port| port.value).collect(),
-            has_roots: policy.has_network(),
-            secrets,
-        }
+        Self { intercepts: !secrets.is_empty() || rules.any(|rule| rule.value.is_narrow()), secrets }
     }
 }
+
+type Bundle = JoinHandle<Result<String, EgressError>>;
 
 pub(super) struct Relay {
     gate: Arc<Gate>,
     connections: Arc<Semaphore>,
     /// The certificates for the container that is starting. They are read while the engine works.
-    bundle: Mutex<Option<JoinHandle<Result<String, EgressError>>>>,
+    bundle: Mutex<Option<Bundle>>,
 }
 
 impl Relay {
@@ -78,9 +76,7 @@ impl Relay {
 impl ZoneHook for Relay {
     async fn starting(&self, spec: &mut ZoneSpec) -> Result<(), HookError> {
         let mut set = |name: &str, value: &str| spec.env.push((name.to_owned(), value.to_owned()));
-        let Outfit { secrets: granted, has_roots, intercepts, .. } =
-            Outfit::of(&self.gate.policy(), self.gate.zone.tier);
-        for name in &granted {
+        for name in &Outfit::of(&self.gate.policy(), self.gate.zone.tier).secrets {
             set(name.as_str(), &secrets::placeholder(name));
         }
         // A zone with no network gets the proxy too, so that it learns why, and what would allow it.
@@ -91,40 +87,55 @@ impl ZoneHook for Relay {
             set(name, "localhost,127.0.0.1,::1");
         }
         set("NODE_USE_ENV_PROXY", "1");
-        if has_roots {
-            for name in BUNDLE_VARIABLES {
-                set(name, BUNDLE);
-            }
-            let gate = self.gate.clone();
-            *self.bundle.lock() = Some(spawn_blocking(move || gate.shared.tls.bundle(intercepts)));
+        let java =
+            ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={PROXY_PORT}")).join(" ");
+        set("GRADLE_OPTS", &java);
+        set("MAVEN_OPTS", &format!("{java} -Daether.connector.http.useSystemProperties=true"));
+        for name in BUNDLE_VARIABLES {
+            set(name, BUNDLE);
         }
+        *self.bundle.lock() = read_bundle(&self.gate);
         Ok(())
     }
 
     async fn attached(&self, link: &Link) -> Result<(), HookError> {
         let (gate, connections, own_link) = (self.gate.clone(), self.connections.clone(), link.clone());
-        link.set_acceptor(move |relayed, stream| accept(&gate, &connections, &own_link, relayed, stream));
-
-        let reading = self.bundle.lock().take();
-        let roots = match reading {
-            Some(reading) => Some(Roots { path: BUNDLE.to_owned(), pem: reading.await?? }),
-            None => None,
-        };
-        // The guest keeps to the order of the link, so nobody has to wait for this answer.
-        let started = link.call(StartRelay { proxy_port: PROXY_PORT, forwards: self.gate.forwards(), roots });
-        let gate = self.gate.clone();
-        tokio::spawn(async move {
-            for problem in started.await.unwrap_or_default() {
-                let text = format!("The {} zone's network lacks {problem:.200}", gate.zone);
-                gate.shared.approvals.tell(Topic::Network, &text);
-            }
-        });
-        Ok(())
+        link.add_acceptor(move |relayed, stream| accept(&gate, &connections, &own_link, relayed, stream));
+        {
+            let mut links = self.gate.shared.links.lock();
+            links.retain(|(_, link)| link.why_closed().is_none());
+            links.push((Arc::downgrade(&self.gate), link.clone()));
+        }
+        let bundle = self.bundle.lock().take().or_else(|| read_bundle(&self.gate));
+        set_up(&self.gate, link, bundle).await
     }
 
     async fn explain(&self, since: Instant, _output: &str) -> Vec<String> {
         self.gate.notes_since(since)
     }
+}
+
+/// `None` for a zone with no network, which starts faster without.
+pub(super) fn read_bundle(gate: &Arc<Gate>) -> Option<Bundle> {
+    let (policy, gate) = (gate.policy(), gate.clone());
+    let intercepts = Outfit::of(&policy, gate.zone.tier).intercepts;
+    policy.has_network().then(|| spawn_blocking(move || gate.shared.tls.bundle(intercepts)))
+}
+
+/// Gives the guest the ports and the certificates of the policy in force.
+pub(super) async fn set_up(gate: &Arc<Gate>, link: &Link, bundle: Option<Bundle>) -> Result<(), HookError> {
+    let pem = OptionFuture::from(bundle).await.transpose()?.transpose()?;
+    let roots = Roots { path: BUNDLE.to_owned(), pem };
+    // The guest keeps to the order of the link, so nobody has to wait for this answer.
+    let started = link.call(StartRelay { proxy_port: PROXY_PORT, forwards: gate.forwards(), roots });
+    let gate = gate.clone();
+    tokio::spawn(async move {
+        for problem in started.await.unwrap_or_default() {
+            let text = format!("The {} zone's network lacks {problem:.200}", gate.zone);
+            gate.shared.approvals.tell(Topic::Network, &text);
+        }
+    });
+    Ok(())
 }
 
 fn accept(gate: &Arc<Gate>, connections: &Arc<Semaphore>, link: &Link, relayed: Relayed, stream: Stream) {

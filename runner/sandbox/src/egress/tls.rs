@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::{env, io};
 
 use base64::prelude::*;
+use hyper::Version;
 use parking_lot::Mutex;
 use picket_policy::Host;
 use rcgen::{
@@ -20,6 +21,7 @@ use super::dial::Connection;
 use super::error::EgressError;
 
 const HTTP_1: &[u8] = b"http/1.1";
+pub(super) const HTTP_2: &[u8] = b"h2";
 
 type Authority = CertifiedIssuer<'static, KeyPair>;
 
@@ -39,10 +41,12 @@ impl Tls {
     }
 
     /// Starts TLS toward a server, whose certificate must be for `host`.
-    pub async fn connect(&self, host: &Host, connection: Connection) -> io::Result<Connection> {
+    pub async fn connect(&self, host: &Host, connection: Connection, version: Version) -> io::Result<Connection> {
         let config = self.client.get_or_init(|| self.client_config()).clone().map_err(io::Error::other)?;
+        let mut config = ClientConfig::clone(&config);
+        config.alpn_protocols = vec![if version == Version::HTTP_2 { HTTP_2 } else { HTTP_1 }.to_vec()];
         let name = ServerName::try_from(bare(host)).map_err(io::Error::other)?;
-        Ok(Box::new(TlsConnector::from(config).connect(name, connection).await?))
+        Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, connection).await?))
     }
 
     /// What answers a zone in the name of `host`.
@@ -59,7 +63,8 @@ impl Tls {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
-        config.alpn_protocols = vec![HTTP_1.to_vec()];
+        // HTTP/2 is for clients that speak nothing else, as gRPC's. The server's own choice is not known yet.
+        config.alpn_protocols = vec![HTTP_1.to_vec(), HTTP_2.to_vec()];
         Ok(Arc::new(config))
     }
 
@@ -88,11 +93,10 @@ impl Tls {
     fn client_config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(self.roots().iter().cloned());
-        let mut config = ClientConfig::builder_with_provider(provider())
+        let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(store)
             .with_no_client_auth();
-        config.alpn_protocols = vec![HTTP_1.to_vec()];
         Ok(Arc::new(config))
     }
 }

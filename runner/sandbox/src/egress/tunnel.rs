@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use hyper::Version;
 use picket_policy::{Endpoint, Host};
 use rustls::server::Acceptor;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional_with_sizes};
@@ -12,6 +13,7 @@ use super::dial::{Connection, Io};
 use super::error::EgressError;
 use super::exchange::Exchanges;
 use super::gate::{Gate, Route};
+use super::tls::HTTP_2;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const LARGEST_HELLO: usize = 64 << 10;
@@ -27,7 +29,7 @@ pub(super) struct Tunnel {
 #[derive(PartialEq)]
 enum Protocol {
     Tls,
-    Http,
+    Http(Version),
     Other,
 }
 
@@ -73,17 +75,19 @@ impl Tunnel {
                 Ok(_) => Protocol::Other,
             },
         };
-        let read_on = |client: Connection, server, is_secure| {
-            Some((client, Exchanges::in_tunnel(gate.clone(), self.route, Box::new(server), is_secure)))
+        let read_on = |client: Connection, server, is_secure, version| {
+            Some((client, Exchanges::in_tunnel(gate.clone(), self.route, Box::new(server), is_secure, version)))
         };
         match protocol {
-            Protocol::Http => return Ok(read_on(Box::new(client), server, false)),
+            Protocol::Http(version) => return Ok(read_on(Box::new(client), server, false, version)),
             Protocol::Tls if is_inspected || !gate.secrets_for(endpoint).is_empty() => {
                 let acceptor = TlsAcceptor::from(gate.shared.tls.impersonate(&endpoint.host)?);
                 let client = acceptor.accept(client).await;
                 let client = client.map_err(|cause| EgressError::ClientTls { endpoint: endpoint.clone(), cause })?;
                 check_name(gate, endpoint, client.get_ref().1.server_name())?;
-                return Ok(read_on(Box::new(client), server, true));
+                let version =
+                    if client.get_ref().1.alpn_protocol() == Some(HTTP_2) { Version::HTTP_2 } else { Version::HTTP_11 };
+                return Ok(read_on(Box::new(client), server, true, version));
             }
             Protocol::Tls => {
                 let hello = read_hello(&mut client).await;
@@ -106,7 +110,8 @@ impl Protocol {
         match first {
             [TLS_HANDSHAKE, ..] => Self::Tls,
             [b'S', b'S', b'H', b'-', ..] => Self::Other,
-            [byte, ..] if byte.is_ascii_alphabetic() || byte.is_ascii_whitespace() => Self::Http,
+            [b'P', b'R', b'I', b' ', ..] => Self::Http(Version::HTTP_2),
+            [byte, ..] if byte.is_ascii_alphabetic() || byte.is_ascii_whitespace() => Self::Http(Version::HTTP_11),
             _ => Self::Other,
         }
     }

@@ -40,6 +40,11 @@ impl Cover {
         Ok(found.map(|found| Self { kind, is_folder: found.is_dir(), stamp: Stamp::of(&found) }))
     }
 
+    /// Whether it is on a single file that the host runs.
+    pub fn guards_a_file(&self) -> bool {
+        !self.is_folder && matches!(self.kind, Kind::ReadOnly | Kind::Redacted)
+    }
+
     /// Whether a zone that got this cover has `wanted`.
     fn serves_as(&self, wanted: &Self) -> bool {
         (self.kind, self.is_folder) == (wanted.kind, wanted.is_folder)
@@ -112,13 +117,36 @@ impl Covers {
         self.0.iter().filter(|(path, cover)| !holds(path, cover)).map(|(path, _)| path).collect()
     }
 
+    /// Takes note that the host has written the file at `path` in place.
+    pub fn restamp(&mut self, trees: &Trees, path: &Path) {
+        if let Some(cover) = self.0.get_mut(path)
+            && let Ok(Some(now)) = Cover::at(trees, path, cover.kind)
+            && cover.stamp.holds_mount(&now.stamp, true)
+        {
+            *cover = now;
+        }
+    }
+
+    /// Whether no cover has come off, and no covered file that the host runs was written.
+    pub fn are_current(&self, trees: &Trees) -> bool {
+        self.0.iter().all(|(path, cover)| match Cover::at(trees, path, cover.kind) {
+            Ok(Some(now)) => cover.serves_as(&now) && (!cover.guards_a_file() || *cover == now),
+            _ => false,
+        })
+    }
+
+    /// Whether a cover or a pin is at `path` or beneath it.
+    pub fn any_within(&self, path: &Path) -> bool {
+        self.0.range(path.to_owned()..).next().is_some_and(|(first, _)| first.starts_with(path))
+    }
+
     /// A path at which zones that have these covers do not have `wanted`.
-    pub fn short_of<'a>(&'a self, wanted: &'a Self, trees: &Trees) -> Option<&'a PathBuf> {
+    pub fn short_of<'a>(&'a self, wanted: &'a Self, trees: &Trees) -> Option<(&'a PathBuf, Kind)> {
         let lacks = |(path, cover): &(&PathBuf, &Cover)| self.0.get(*path).is_none_or(|own| !own.serves_as(cover));
         let is_lifted = |(path, cover): &(&PathBuf, &Cover)| {
             cover.kind > Kind::ReadOnly && !wanted.0.contains_key(*path) && matches!(trees.metadata(path), Ok(Some(_)))
         };
-        let lacking = wanted.0.iter().filter(lacks).max_by_key(|(_, cover)| cover.kind);
-        lacking.or_else(|| self.0.iter().find(is_lifted)).map(|(path, _)| path)
+        let differing = wanted.0.iter().filter(lacks).chain(self.0.iter().filter(is_lifted));
+        differing.map(|(path, cover)| (path, cover.kind)).max_by_key(|(_, kind)| *kind)
     }
 }

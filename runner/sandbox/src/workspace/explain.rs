@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use picket_policy::{Access, Verdict};
+use picket_trust::files::{TEXT_LIMIT, normalize};
+use picket_trust::project::quoted;
+use picket_trust::view::git_config::pointer_target;
 use picket_trust::view::{Sight, View};
 
 use super::covers::{Covers, Kind};
@@ -44,6 +47,10 @@ fn explain_line(view: &View, covers: &Covers, line: &str) -> Option<Refusal> {
         let covered =
             named(covers, line, |kind| matches!(kind, Kind::ReadOnly | Kind::Redacted | Kind::Hidden | Kind::Closed));
         let Some(path) = covered.or_else(|| in_read_only_mount(view, line)) else {
+            if let Some(own) = named(covers, line, |kind| kind == Kind::Private) {
+                let own = view.relative(&own).display();
+                return remark(format!("{own} is the sandbox's own folder, and stays in place. `rm -rf` empties it."));
+            }
             let folder = named(covers, line, |kind| kind == Kind::Pinned)?;
             let folder = view.relative(&folder).display();
             return remark(format!(
@@ -55,8 +62,22 @@ fn explain_line(view: &View, covers: &Covers, line: &str) -> Option<Refusal> {
         if verdict.is_allowed() {
             verdict = Verdict::refusal(verdict.subject, "it holds files that the host runs by itself", None);
         }
-        let note = if verdict.remedy.is_some() { verdict.to_string() } else { format!("{verdict} {}.", on_host()) };
+        let way = match view.classify(&path).ok()?.sight {
+            Sight::Open | Sight::HostRun | Sight::Redacted => {
+                "The edit and write tools, and git, can ask the user for such a change".to_owned()
+            }
+            _ => on_host(),
+        };
+        let note = if verdict.remedy.is_some() { verdict.to_string() } else { format!("{verdict} {way}.") };
         return Some(Refusal { note, denial: Some((path, verdict)) });
+    }
+    if says(&["not a git repository"]) {
+        return remark(unreachable_repository(view)?);
+    }
+    if lower.starts_with("fatal:") && says(&["filter '", " filter "]) && says(&["failed"]) {
+        let note = "This repository needs a git filter that failed or is missing here, so git stopped before it stored \
+            anything unfiltered. Ask the user to run the command on the host, or to add the filter's program with `sandbox.packages`.";
+        return remark(note.to_owned());
     }
     if says(&UNREADABLE) {
         let hidden = named(covers, line, |kind| kind == Kind::Hidden)?;
@@ -88,6 +109,37 @@ fn named(covers: &Covers, line: &str, is_wanted: impl Fn(Kind) -> bool) -> Optio
 fn in_read_only_mount(view: &View, line: &str) -> Option<PathBuf> {
     let words = line.split([' ', '\'', '"', ':']).skip(1).filter(|word| word.starts_with('/'));
     let path = words.last().map_or(view.root().root(), Path::new);
-    let part = view.extent().part(path).filter(|part| !part.writable)?;
+    let is_staged = view.policy().is_staged() && path.starts_with(view.root().root());
+    let part = view.extent().part(path).filter(|part| !part.writable && !is_staged)?;
     view.classify(&part.path).is_ok_and(|found| found.sight == Sight::ReadOnly).then(|| part.path.clone())
+}
+
+/// What to say when the workspace's `.git` leads to a folder that zones do not have.
+pub(super) fn unreachable_repository(view: &View) -> Option<String> {
+    let (root, marker) = (view.root(), Path::new(".git"));
+    root.dir().symlink_metadata(marker).ok().filter(|found| !found.is_dir() && view.repository().is_none())?;
+    let pointer = || root.read(marker, TEXT_LIMIT).ok().flatten().map(|content| pointer_target(&content));
+    let target = normalize(&root.root().join(root.dir().read_link_contents(marker).ok().or_else(pointer)?));
+    Some(format!(
+        "Git cannot work in the sandbox: .git leads out of the workspace, to a folder that does not point back. If that \
+         is your repository, start with: pi --mount {}:rw",
+        quoted(&target)
+    ))
+}
+
+/// The note for a program that the output says is missing. It is given once.
+pub(super) fn missing_program(output: &str) -> Option<String> {
+    let is_missing = |line: &str| {
+        // Dash names the script and the line's number first.
+        let is_dashs = line.split(": ").nth(1).is_some_and(|number| number.parse::<u32>().is_ok());
+        line.contains("command not found") || (is_dashs && line.trim_end().ends_with(": not found"))
+    };
+    if output.contains("`pre-commit` not found") {
+        let note = "This repository's hook needs pre-commit, and the sandbox has none. Install it here, and commit \
+            again: pip install --user pre-commit. Do not skip the hook.";
+        return Some(note.to_owned());
+    }
+    let note = "The sandbox has its own programs, not the host's. On the host, `pi sandbox setup` brings this project's \
+        toolchain and registries in, and `sandbox.packages` adds system packages.";
+    output.lines().any(is_missing).then(|| note.to_owned())
 }

@@ -1,24 +1,37 @@
-//! The guard. What covers cannot prevent, a new file on the list, it moves to quarantine.
+//! The guard. What covers cannot prevent, a new file on the list or a write where a cover has come off, it judges by its
+//! content, and moves to quarantine if that is not the user's.
 //!
 //! A run stores its baseline before any zone starts and keeps the file locked. One that nobody holds belongs to a
 //! run that crashed, and whoever finds it does that run's last check.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufReader, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
 
 use cap_std::fs::{MetadataExt, Permissions, PermissionsExt};
 use picket_trust::audit::Audit;
 use picket_trust::files::{self, Beneath, FileError};
+use picket_trust::git::Maker;
 use picket_trust::paths::Paths;
+use picket_trust::view::git_config::GitConfig;
 use picket_trust::view::survey::{Item, Rules, Survey};
-use picket_trust::view::{Scan, Trees, View};
+use picket_trust::view::{Scan, Stamp, Trees, View};
 use serde::{Deserialize, Serialize};
 
 use super::WorkspaceError;
+use super::content::{Content, Form};
 use super::covers::{Covers, Kind};
-use super::quarantine::Quarantine;
+use super::judge::{Bench, Known, text};
+use super::quarantine::{Quarantine, Record};
+
+/// An empty file runs nothing, and git may be about to fill it. So it gets this long.
+pub(super) const GRACE_WHEN_EMPTY: Duration = Duration::from_secs(1);
+/// The repositories of a workspace whose commits vouch for content.
+const MOST_REPOSITORIES: usize = 32;
 
 const VERSION: u32 = 1;
 
@@ -33,10 +46,28 @@ pub(super) struct Baseline {
     /// A link cannot be mounted on, so it is watched.
     links: BTreeMap<String, String>,
     git_dirs: BTreeSet<String>,
+    #[serde(default)]
+    pub known: Known,
 }
 
-fn text(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
+/// Who could have written since the last check.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writers {
+    Zones,
+    /// Zones until this moment, and only the user afterwards.
+    UserSince(SystemTime),
+    User,
+}
+
+#[derive(Default)]
+pub(super) struct Checked {
+    pub reports: Vec<String>,
+    pub taken: Vec<Record>,
+    /// The files that have no cover and may stay. A stamp is `None` when the file must be looked at again.
+    pub bare: Vec<(PathBuf, Option<Stamp>)>,
+    /// Whether the baseline has learned something.
+    pub has_moved: bool,
+    pub is_waiting: bool,
 }
 
 fn links(survey: &Survey) -> impl Iterator<Item = (&PathBuf, &PathBuf)> {
@@ -48,7 +79,16 @@ fn links(survey: &Survey) -> impl Iterator<Item = (&PathBuf, &PathBuf)> {
 
 impl Baseline {
     pub fn new(view: &View, survey: &Survey, covers: Covers) -> Self {
+        let (trees, mut known) = (&view.extent().writable, Known::default());
+        let has_objects = |folder: &&PathBuf| matches!(trees.metadata(&folder.join("objects")), Ok(Some(_)));
+        let own = view.repository().map(|repository| repository.common);
+        let others = survey.git_dirs.iter().filter(|folder| Some(*folder) != own.as_ref() && folder.to_str().is_some());
+        known.repositories = own.iter().chain(others).filter(has_objects).take(MOST_REPOSITORIES).cloned().collect();
+        for (path, _) in covers.0.iter().filter(|(_, cover)| cover.guards_a_file()) {
+            Content::read(trees, path).into_iter().flatten().for_each(|content| known.keep(path, content));
+        }
         Self {
+            known,
             version: VERSION,
             roots: view.extent().writable.0.iter().map(|tree| tree.root().to_owned()).collect(),
             rules: view.rules().clone(),
@@ -84,46 +124,105 @@ impl Baseline {
         write().map_err(FileError::writing(path))
     }
 
-    /// Quarantines what is new among `leads`, and returns what the user must be told.
-    pub fn check(&self, trees: &Trees, leads: &BTreeSet<PathBuf>, quarantine: &Quarantine) -> Vec<String> {
-        let survey = Survey::of(trees, &self.rules, leads);
-        let is_new = |(path, item): &(&PathBuf, &Item)| match item {
-            _ if self.covers.over(path).is_some_and(|(at, _)| at != *path) => false,
-            Item::Folder => false,
-            Item::Link(target) => self.links.get(&text(path)) != Some(&text(target)),
-            Item::File { .. } if self.covers.over(path).is_some() => false,
-            // An old repository has no reason to be redirected.
-            Item::File { harmless: true } => {
-                path.ends_with("commondir") && path.parent().is_some_and(|folder| self.git_dirs.contains(&text(folder)))
-            }
-            Item::File { harmless: false } => true,
-        };
-        let new = survey.items.iter().filter(is_new);
-        let take = |(path, _): (&PathBuf, &Item)| {
-            let (tree, folder) = (trees.holder(path)?, path.parent()?);
-            let mode = unlock(trees, folder);
-            let report = quarantine.take(tree, path);
-            mode.and_then(|mode| set_mode(trees, folder, mode));
-            report
-        };
-        new.filter_map(take).collect()
+    /// Stops counting on the covers that have come off.
+    pub fn drop_loose(&mut self, trees: &Trees) {
+        for path in self.covers.loose(trees).into_iter().cloned().collect::<Vec<_>>() {
+            self.covers.0.remove(&path);
+        }
+        self.known.forget_absent(trees);
     }
 
-    /// What to tell of covers that came off. The file stays: the host replaced it, so it is most likely the user's.
-    pub fn report_loose(&self, trees: &Trees) -> Vec<String> {
-        let is_host_run = |path: &&PathBuf| matches!(self.covers.0[*path].kind, Kind::ReadOnly | Kind::Redacted);
-        let replaced = self.covers.loose(trees).into_iter().filter(is_host_run);
-        let report = |path: &PathBuf| {
-            let path = path.display();
-            format!(
-                "{path} was replaced on the host, which left it writable in the sandbox for a moment. Check that it holds only your own changes."
-            )
+    /// Notes that `path` has this content with the user's leave.
+    pub fn accept(&mut self, path: &Path, content: Content) {
+        if content.form == Form::Link {
+            self.links.insert(text(path), text(Path::new(OsStr::from_bytes(&content.bytes))));
+        }
+        self.known.keep(path, content);
+    }
+
+    /// Judges what is new or changed among `leads`. Unless it `is_last`, a file that is still empty may wait.
+    pub fn check(&mut self, bench: Bench, leads: &BTreeSet<PathBuf>, writers: Writers, is_last: bool) -> Checked {
+        let (survey, mut checked) = (Survey::of(bench.trees, &self.rules, leads), Checked::default());
+        for (path, item) in &survey.items {
+            let is_settled = match item {
+                _ if self.covers.over(path).is_some_and(|(at, _)| at != *path) => true,
+                Item::Folder => true,
+                Item::Link(target) => self.links.get(&text(path)) == Some(&text(target)),
+                Item::File { .. } => self.covers.over(path).is_some(),
+            };
+            if is_settled {
+                continue;
+            }
+            let stamp = || bench.trees.metadata(path).ok().flatten().as_ref().map(Stamp::of);
+            let (before, content) = (stamp(), Content::read(bench.trees, path));
+            let changed = stamp().and_then(|stamp| stamp.changed());
+            let is_users = match writers {
+                Writers::Zones => false,
+                Writers::UserSince(since) => changed.is_some_and(|changed| changed > since),
+                Writers::User => true,
+            };
+            match content {
+                Ok(None) => continue,
+                Ok(Some(content)) if is_users || self.may_stay(bench, &survey, path, &content) => {
+                    checked.has_moved |= self.known.last(path) != Some(&content);
+                    checked.bare.push((path.clone(), before.and_then(Stamp::settled)));
+                    self.accept(path, content);
+                }
+                Ok(Some(content)) if !is_last && content.bytes.is_empty() && is_within(changed, GRACE_WHEN_EMPTY) => {
+                    checked.is_waiting = true;
+                }
+                _ => self.take(bench, path, &mut checked),
+            }
+        }
+        checked
+    }
+
+    fn may_stay(&self, bench: Bench, survey: &Survey, path: &Path, content: &Content) -> bool {
+        // An old repository has no reason to be redirected.
+        let redirects =
+            path.ends_with("commondir") && path.parent().is_some_and(|it| self.git_dirs.contains(&text(it)));
+        // The survey read the file earlier, so it does not vouch for what may be put back later.
+        let is_harmless = survey.items.get(path) == Some(&Item::File { harmless: true })
+            && content.form != Form::Link
+            && (!survey.is_config(path) || GitConfig::parse(&content.bytes).is_some_and(|config| config.is_harmless()));
+        (is_harmless && !redirects)
+            || bench.reason_to_accept(&self.known, survey, path, self.known.last(path), content).is_some()
+    }
+
+    fn take(&self, bench: Bench, path: &Path, checked: &mut Checked) {
+        let (Some(tree), Some(folder)) = (bench.trees.holder(path), path.parent()) else { return };
+        let (mode, earlier) = (unlock(bench.trees, folder), self.known.last(path));
+        let taken = bench.quarantine.take(tree, path, earlier);
+        mode.and_then(|mode| set_mode(bench.trees, folder, mode));
+        let (verb, outcome) = match earlier {
+            Some(_) => {
+                ("changed while the sandbox could write it", "It is back as it was, and the change is in quarantine")
+            }
+            None => ("appeared during the run", "It is now in quarantine"),
         };
-        replaced.filter(|path| matches!(trees.metadata(path), Ok(Some(_)))).map(report).collect()
+        let finding = format!("{} {verb}, and the host would run it by itself", path.display());
+        checked.bare.extend(earlier.map(|_| (path.to_owned(), None)));
+        match taken {
+            Ok(record) => {
+                checked
+                    .reports
+                    .push(format!("{finding}. {outcome}. If you want it: pi quarantine restore {}", record.id));
+                checked.taken.push(record);
+            }
+            // Another run in the same workspace was quicker.
+            Err(_) if fs::symlink_metadata(path).is_err_and(|error| files::is_absent(&error)) => {}
+            Err(error) => {
+                checked
+                    .reports
+                    .push(format!("{finding}. Review or delete it now: it could not be quarantined ({error})"));
+            }
+        }
     }
 
     /// The check of everything, once no zone runs. A folder that a zone has locked is unlocked for it.
-    pub fn last_check(&self, trees: &Trees, quarantine: &Quarantine) -> Vec<String> {
+    pub fn last_check(&mut self, bench: Bench) -> Vec<String> {
+        let trees = bench.trees;
+        self.drop_loose(trees);
         let sieve = |path: &Path| self.rules.is_lead(path);
         let newly_closed = |scan: &Scan| scan.closed().into_iter().filter(|path| self.covers.over(path).is_none());
         let (mut scan, mut unlocked) = (Scan::of(trees, &sieve), Vec::new());
@@ -135,14 +234,19 @@ impl Baseline {
             }
             scan.refresh(&sieve);
         }
-        let mut reports = self.check(trees, &scan.finds(), quarantine);
-        reports.extend(self.report_loose(trees));
-        reports.extend(newly_closed(&scan).map(|path| {
+        let unchecked: Vec<_> = newly_closed(&scan).collect();
+        let mut reports = self.check(bench, &scan.finds(), Writers::Zones, true).reports;
+        reports.extend(self.known.note_tips(bench.paths, trees, Maker::Zones).err().map(|error| error.to_string()));
+        reports.extend(unchecked.iter().map(|path| {
             format!("{} is unreadable or too deep, so it was not checked for files that the host runs. Look through it before you use git or an editor there.", path.display())
         }));
         unlocked.iter().rev().for_each(|(mode, path)| _ = set_mode(trees, path, *mode));
         reports
     }
+}
+
+fn is_within(time: Option<SystemTime>, span: Duration) -> bool {
+    time.is_some_and(|time| time.elapsed().is_ok_and(|age| age < span))
 }
 
 /// Gives the user full access to a folder of their own, and returns its earlier mode. `None` when nothing changed.
@@ -171,10 +275,33 @@ pub(super) fn baselines(paths: &Paths) -> PathBuf {
     paths.state().join("guard")
 }
 
+fn stored_baselines(paths: &Paths) -> impl Iterator<Item = PathBuf> {
+    let stored = fs::read_dir(baselines(paths)).into_iter().flatten().flatten().map(|entry| entry.path());
+    stored.filter(|path| path.extension().is_some_and(|end| end == "json"))
+}
+
+/// Whether the zones of a run can write any of `trees`, or could until it crashed. The run with `own` does not count.
+pub(super) fn is_shared(paths: &Paths, trees: &Trees, own: Option<&Path>) -> bool {
+    #[derive(Deserialize)]
+    struct Roots {
+        roots: Vec<PathBuf>,
+    }
+    let overlaps =
+        |root: &PathBuf| trees.0.iter().any(|tree| tree.root().starts_with(root) || root.starts_with(tree.root()));
+    let of_others = stored_baselines(paths).filter(|path| Some(path.as_path()) != own);
+    of_others
+        .filter_map(|path| fs::read(path).ok())
+        .any(|bytes| serde_json::from_slice::<Roots>(&bytes).is_ok_and(|baseline| baseline.roots.iter().any(overlaps)))
+}
+
+/// Whether another session's zones can write this workspace.
+pub fn is_in_use(paths: &Paths, workspace: &Beneath) -> bool {
+    is_shared(paths, &Trees(vec![workspace.clone()]), None)
+}
+
 /// The baselines that no run holds, now locked by the caller.
 fn abandoned(paths: &Paths) -> impl Iterator<Item = (PathBuf, File)> {
-    let stored = fs::read_dir(baselines(paths)).into_iter().flatten().flatten().map(|entry| entry.path());
-    stored.filter(|path| path.extension().is_some_and(|end| end == "json")).filter_map(|path| {
+    stored_baselines(paths).filter_map(|path| {
         let file = File::open(&path).ok()?;
         (file.try_lock().is_ok() && path.exists()).then_some((path, file))
     })
@@ -187,15 +314,16 @@ pub fn recover(paths: &Paths) -> Result<(), WorkspaceError> {
         let reports = match serde_json::from_reader::<_, Baseline>(BufReader::new(&file)) {
             // Another release's: it will find the file itself.
             Ok(baseline) if baseline.version != VERSION => continue,
-            Ok(baseline) => {
+            Ok(mut baseline) => {
                 let trees = Trees(baseline.roots.iter().filter_map(|root| Beneath::open(root).ok()).collect());
-                baseline.last_check(&trees, &quarantine)
+                baseline.last_check(Bench { trees: &trees, paths, quarantine: &quarantine, opened: Instant::now() })
             }
             Err(cause) => {
                 vec![format!("The workspace of a run that crashed was not checked: {}: {cause}", path.display())]
             }
         };
         quarantine.keep_reports(reports)?;
+        files::delete_tree(&path.with_extension(""))?;
         fs::remove_file(&path).map_err(FileError::writing(&path))?;
     }
     Ok(())

@@ -1,14 +1,20 @@
 //! The workspace: which host folders a run mounts, what in them is covered, and the guard that checks them.
 
+mod content;
+mod copies;
 mod covers;
 mod explain;
 mod guard;
+mod judge;
 mod locate;
 mod mounted;
+mod outfit;
 mod parts;
 mod private;
 pub mod quarantine;
+mod requests;
 mod watch;
+mod wire;
 
 use std::path::PathBuf;
 
@@ -17,9 +23,11 @@ use picket_trust::files::FileError;
 use picket_trust::stored::StoredError;
 use picket_trust::view::ViewError;
 
-pub use guard::recover;
+pub use content::{Content, Form};
+pub use guard::{is_in_use, recover};
 pub use locate::Workspace;
-pub use mounted::{Mounted, Setup};
+pub use mounted::{Mounted, Renewal, Setup};
+pub use requests::Refusal;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkspaceError {

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use picket_policy::{Access, Policy};
+use picket_policy::{Access, ExtraMount, Policy, WorkspaceMode};
 use picket_trust::files::{Beneath, FileError};
 use picket_trust::paths::Paths;
 use picket_trust::view::{Extent, Part, View, ever_writable};
@@ -30,7 +30,7 @@ impl Workspace {
     fn own_extent(&self, policy: &Policy, paths: &Paths) -> Result<Extent, FileError> {
         let access = &policy.sandbox.workspace;
         let (writable, rule) =
-            (access.value == Access::Write, access.clone().map(|it| format!("sandbox.workspace = {it}")));
+            (access.value == WorkspaceMode::Write, access.clone().map(|it| format!("sandbox.workspace = {it}")));
         let mut extent = Extent { git_dir: self.root.root().join(".git"), ..Extent::default() };
         extent.add_folder(self.root.clone(), writable, rule.clone())?;
         if let Some((git_dir, repository)) = self.outer_repository()
@@ -44,8 +44,15 @@ impl Workspace {
 
     fn add_mounts(&self, extent: &mut Extent, policy: &Policy, paths: &Paths) -> Result<(), WorkspaceError> {
         let mut named = Vec::new();
-        for written in &policy.sandbox.mounts {
-            let (mount, rule) = (&written.value, written.clone().map(|mount| format!("sandbox.mounts = {mount}")));
+        let rule = |key, mount: &ExtraMount| format!("sandbox.{key} = {mount}");
+        let mounts =
+            policy.sandbox.mounts.iter().map(|it| (it.value.clone(), it.clone().map(|it| rule("mounts", &it))));
+        // A toolchain that the user has since removed must not stop every run.
+        let toolchains = policy.sandbox.toolchains.iter().filter(|it| it.value.0.exists()).map(|it| {
+            let mount = ExtraMount { path: it.value.0.clone(), access: Access::Read };
+            (mount.clone(), it.clone().map(|_| rule("toolchains", &mount)))
+        });
+        for (mount, rule) in mounts.chain(toolchains) {
             let path = self.cwd.join(paths.expand(&mount.path));
             let source = fs::canonicalize(&path).map_err(FileError::reading(&path))?;
             let refuse = |reason| WorkspaceError::RefusedMount { path: path.clone(), reason };
@@ -53,7 +60,7 @@ impl Workspace {
             if let Some(reason) = danger(&source, paths) {
                 return Err(refuse(reason));
             }
-            let writable = mount.access == Access::Write;
+            let writable = mount.access == Access::Write && !policy.is_staged();
             let is_inside = source.starts_with(self.root.root()) || extent.writable.holder(&source).is_some();
             if !metadata.is_dir() && !metadata.is_file() {
                 return Err(refuse("it is neither a file nor a folder"));

@@ -2,21 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use picket_trust::files::{self, Beneath, FileError};
 use picket_trust::paths::{Paths, project_key};
 use picket_trust::stored::{self, StoredError};
-use picket_trust::view::View;
+use picket_trust::view::{HUSKY, Trees, View};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Mount, homes};
+use super::content::Content;
+use crate::{Access, Mount};
 
 pub(super) struct PrivateCopies {
     workspace: Beneath,
     folder: PathBuf,
     is_ephemeral: bool,
-    /// The private folders that policy names outright. They are covered even if the host has no such folder.
+    /// The private folders that are covered even if the host has no such folder.
     mount_points: Vec<PathBuf>,
     record: PathBuf,
     /// Every run with private paths in the workspace shares this lock, and the last one removes the mount points.
@@ -31,24 +33,43 @@ struct Made {
 
 impl PrivateCopies {
     pub fn open(view: &View, paths: &Paths, is_ephemeral: bool) -> Result<Self, StoredError> {
-        let (workspace, patterns) = (view.root().clone(), &view.policy().sandbox.private);
+        let workspace = view.root().clone();
+        let folders = if view.policy().is_staged() { BTreeSet::new() } else { view.private_folders() };
+        let is_used = !folders.is_empty() || !view.policy().sandbox.private.is_empty();
         let (root, key) = (paths.state().join("private"), project_key(workspace.root()));
         let record = root.join(format!("{key}.json"));
-        let in_use = (!patterns.is_empty()).then(|| {
+        let in_use = is_used.then(|| {
             files::create_private_dir(&root)?;
             let path = record.with_extension("used");
             File::create(&path).and_then(|file| file.lock_shared().map(|()| file)).map_err(FileError::writing(&path))
         });
         let copies = Self {
             folder: root.join(if is_ephemeral { format!(".{}", uuid::Uuid::new_v4()) } else { key }),
-            mount_points: patterns.iter().filter_map(|pattern| pattern.value.outright()).map(Path::to_owned).collect(),
+            mount_points: folders.iter().map(|folder| view.relative(folder).to_owned()).collect(),
             in_use: in_use.transpose()?,
             workspace,
             is_ephemeral,
             record,
         };
         copies.make_mount_points()?;
+        for husky in folders.iter().filter(|folder| folder.ends_with(HUSKY)) {
+            copies.seed(husky).map_err(FileError::writing(&copies.folder))?;
+        }
         Ok(copies)
+    }
+
+    /// Gives the copy of a folder the host's files, so that hooks which the user has enabled run in zones too.
+    fn seed(&self, folder: &Path) -> io::Result<()> {
+        let (own, trees) = (self.folder.join(project_key(folder)), Trees(vec![self.workspace.clone()]));
+        files::create_private_dir(&own).map_err(io::Error::other)?;
+        let copy = Beneath::open(&own).map_err(io::Error::other)?;
+        for file in trees.children(folder).unwrap_or_default() {
+            if let (Ok(Some(content)), Some(name)) = (Content::read(&trees, &file), file.file_name()) {
+                // What a zone has put there instead is its own affair.
+                let _ = content.write(&Trees(vec![copy.clone()]), &copy.root().join(name));
+            }
+        }
+        Ok(())
     }
 
     pub fn is_mount_point(&self, path: &Path) -> bool {
@@ -93,7 +114,7 @@ impl PrivateCopies {
             in_use.unlock().map_err(FileError::writing(&self.record))?;
         }
         if self.is_ephemeral {
-            homes::delete(&self.folder)?;
+            picket_trust::files::delete_tree(&self.folder)?;
         }
         Ok(())
     }

@@ -6,16 +6,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt};
 use jiff::Timestamp;
 use picket_trust::audit::{Audit, Event};
-use picket_trust::files::{self, Beneath, FileError, TEXT_LIMIT};
+use picket_trust::files::{Beneath, FileError};
 use picket_trust::paths::Paths;
 use picket_trust::stored::{self, StoredError};
+use picket_trust::view::Trees;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::WorkspaceError;
+use super::content::Content;
 
 const ITEM: &str = "item";
 
@@ -30,12 +31,15 @@ pub struct Record {
     /// The same in hex, when the path is not UTF-8.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     path_bytes: Option<String>,
+    /// The digest of what the path has in its place. Restoring overwrites that, and nothing else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    replaces: Option<String>,
 }
 
 /// What outlasts single records.
 #[derive(Default, Serialize, Deserialize)]
 struct Ledger {
-    /// The digest of each restored file, so that a run under way does not take it again.
+    /// The digest of each file that the user restored or approved, so that a run under way does not take it again.
     restored: BTreeMap<String, String>,
     /// Reports that nobody was there to read.
     untold: Vec<String>,
@@ -74,39 +78,90 @@ impl Quarantine {
         let path = Path::new(OsStr::from_bytes(bytes.as_deref().unwrap_or(record.path.as_bytes())));
         let (tree, held) = (Beneath::open(&record.root)?, Beneath::open(&self.folder.join(id))?);
         let relative = tree.relative(path)?;
-        if tree.dir().symlink_metadata(relative).is_ok() {
+        let (trees, content) = (Trees(vec![tree.clone()]), self.content(&record));
+        let present = || Content::read(&trees, path).ok().flatten().map(|it| it.digest());
+        let is_replacing = tree.dir().symlink_metadata(relative).is_ok();
+        if is_replacing && (record.replaces.is_none() || record.replaces != present() || content.is_none()) {
             return Err(WorkspaceError::InTheWay { path: path.to_owned() });
         }
         self.audit.record(Event::QuarantineRestored { path: record.path.clone().into(), id: record.id.clone() })?;
-        let digest = digest(&held, Path::new(ITEM));
-        self.change_ledger(|ledger| ledger.restored.extend(digest.map(|digest| (record.path.clone(), digest))))?;
+        self.approve(content.iter().map(|content| (path, content.digest())))?;
         // A copy, because a zone may have kept another hard link to the quarantined file.
-        let put_back = || {
-            relative.parent().map(|parent| tree.dir().create_dir_all(parent)).transpose()?;
-            copy(held.dir(), Path::new(ITEM), tree.dir(), relative)
+        let put_back = || match content.filter(|_| is_replacing) {
+            Some(content) => content.write(&trees, path),
+            None => {
+                relative.parent().map(|parent| tree.dir().create_dir_all(parent)).transpose()?;
+                copy(held.dir(), Path::new(ITEM), tree.dir(), relative)
+            }
         };
         put_back().map_err(FileError::writing(path))?;
         fs::remove_dir_all(held.root()).map_err(FileError::writing(held.root()))?;
         Ok(record)
     }
 
-    /// Moves a file or a link here, and returns what the user must be told.
-    pub(super) fn take(&self, tree: &Beneath, path: &Path) -> Option<String> {
-        let ledger: Ledger = stored::load(&self.ledger()).ok().flatten().unwrap_or_default();
-        let restored = ledger.restored.get(&*path.to_string_lossy());
-        if restored.is_some() && restored == digest(tree, path).as_ref() {
-            return None;
-        }
-        let finding = format!("{} appeared during the run, and the host would run it by itself", path.display());
-        match self.move_here(tree, path) {
-            Ok(id) => Some(format!("{finding}. It is now in quarantine. If you want it: pi quarantine restore {id}")),
-            // Another run in the same workspace was quicker.
-            Err(_) if fs::symlink_metadata(path).is_err_and(|error| files::is_absent(&error)) => None,
-            Err(error) => Some(format!("{finding}. Review or delete it now: it could not be quarantined ({error})")),
-        }
+    /// Notes that these paths are to have the content with these digests, so that no run's guard takes it.
+    pub fn approve<'a>(&self, files: impl IntoIterator<Item = (&'a Path, String)>) -> Result<(), StoredError> {
+        let files: Vec<_> =
+            files.into_iter().map(|(path, digest)| (path.to_string_lossy().into_owned(), digest)).collect();
+        if files.is_empty() { Ok(()) } else { self.change_ledger(|ledger| ledger.restored.extend(files)) }
     }
 
-    fn move_here(&self, tree: &Beneath, path: &Path) -> Result<String, WorkspaceError> {
+    pub(super) fn is_approved(&self, path: &Path, content: &Content) -> bool {
+        let ledger: Ledger = stored::load(&self.ledger()).ok().flatten().unwrap_or_default();
+        ledger.restored.get(&*path.to_string_lossy()) == Some(&content.digest())
+    }
+
+    /// `None` when it is too large to show.
+    pub(super) fn content(&self, record: &Record) -> Option<Content> {
+        let folder = Beneath::open(&self.folder.join(&record.id)).ok()?;
+        let item = folder.root().join(ITEM);
+        Content::read(&Trees(vec![folder]), &item).ok()?
+    }
+
+    /// Moves a file or a link here, and puts `earlier` in its place.
+    pub(super) fn take(
+        &self,
+        tree: &Beneath,
+        path: &Path,
+        earlier: Option<&Content>,
+    ) -> Result<Record, WorkspaceError> {
+        let relative = tree.relative(path)?;
+        let mode = tree.dir().symlink_metadata(relative).ok().filter(|found| found.is_file()).map(|found| found.mode());
+        let record = self.admit(tree, path, earlier, |held| {
+            tree.dir().rename(relative, held.dir(), ITEM).or_else(|_| {
+                copy(tree.dir(), relative, held.dir(), Path::new(ITEM))?;
+                tree.dir().remove_file(relative)
+            })
+        })?;
+        if let Some(earlier) = earlier {
+            // A config with a token in it must not become readable to others.
+            let mut private = OpenOptions::new();
+            let _ = tree
+                .dir()
+                .open_with(relative, private.write(true).create_new(true).mode(mode.unwrap_or(0o644) & 0o666));
+            earlier.write(&Trees(vec![tree.clone()]), path).map_err(FileError::writing(path))?;
+        }
+        Ok(record)
+    }
+
+    /// Keeps what a zone wanted `path` to have in place of `present`.
+    pub(super) fn hold(
+        &self,
+        tree: &Beneath,
+        path: &Path,
+        present: Option<&Content>,
+        wanted: &Content,
+    ) -> Result<Record, WorkspaceError> {
+        self.admit(tree, path, present, |held| wanted.write(&Trees(vec![held.clone()]), &held.root().join(ITEM)))
+    }
+
+    fn admit(
+        &self,
+        tree: &Beneath,
+        path: &Path,
+        replaces: Option<&Content>,
+        fill: impl FnOnce(&Beneath) -> io::Result<()>,
+    ) -> Result<Record, WorkspaceError> {
         let id = uuid::Uuid::new_v4().simple().to_string()[..8].to_owned();
         let record = Record {
             id: id.clone(),
@@ -114,20 +169,13 @@ impl Quarantine {
             root: tree.root().to_owned(),
             path: path.to_string_lossy().into_owned(),
             path_bytes: path.to_str().is_none().then(|| hex::encode(path.as_os_str().as_bytes())),
+            replaces: replaces.map(Content::digest),
         };
-        let relative = tree.relative(path)?;
         self.audit.record(Event::Quarantined { path: record.path.clone().into(), id: id.clone() })?;
         stored::save(&self.folder.join(&id).join("record.json"), &record)?;
         let held = Beneath::open(&self.folder.join(&id))?;
-        let moved = tree.dir().rename(relative, held.dir(), ITEM).or_else(|_| {
-            copy(tree.dir(), relative, held.dir(), Path::new(ITEM))?;
-            tree.dir().remove_file(relative)
-        });
-        if let Err(cause) = moved {
-            let _ = fs::remove_dir_all(held.root());
-            return Err(FileError::writing(path)(cause).into());
-        }
-        Ok(id)
+        fill(&held).inspect_err(|_| drop(fs::remove_dir_all(held.root()))).map_err(FileError::writing(path))?;
+        Ok(record)
     }
 
     pub(super) fn keep_reports(&self, reports: Vec<String>) -> Result<(), StoredError> {
@@ -151,15 +199,6 @@ impl Quarantine {
     fn change_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> Result<T, StoredError> {
         stored::update(&self.ledger(), |ledger| Ok(change(ledger)))
     }
-}
-
-/// The digest of a file's content, or of a link's target.
-fn digest(tree: &Beneath, path: &Path) -> Option<String> {
-    let (kind, bytes) = match tree.dir().read_link_contents(tree.relative(path).ok()?) {
-        Ok(target) => ("link", target.as_os_str().as_bytes().to_vec()),
-        Err(_) => ("file", tree.read(path, TEXT_LIMIT).ok()??),
-    };
-    Some(format!("{kind}:{}", hex::encode(Sha256::digest(bytes))))
 }
 
 fn copy(from: &Dir, source: &Path, to: &Dir, target: &Path) -> io::Result<()> {

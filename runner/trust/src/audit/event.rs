@@ -108,6 +108,20 @@ pub enum Event {
         path: String,
         rule: String,
     },
+    /// A covered file that the host changed at a zone's request.
+    WriteGranted {
+        zone: ZoneId,
+        path: String,
+        rule: String,
+    },
+    /// A file outside the sandbox that the user let the model read.
+    FileLent {
+        path: String,
+    },
+    /// What the user allowed during a session.
+    Granted {
+        grant: String,
+    },
     ZoneStopped {
         zone: ZoneId,
         reason: String,
@@ -173,6 +187,7 @@ impl Event {
             | Self::ChildSession { zone, .. }
             | Self::CallRefused { zone, .. }
             | Self::WriteRefused { zone, .. }
+            | Self::WriteGranted { zone, .. }
             | Self::ZoneStopped { zone, .. } => Some(*zone),
             _ => None,
         }
@@ -200,6 +215,9 @@ impl Event {
             Self::ChildSession { .. } => "child_session",
             Self::CallRefused { .. } => "call_refused",
             Self::WriteRefused { .. } => "write_refused",
+            Self::WriteGranted { .. } => "write_granted",
+            Self::FileLent { .. } => "file_lent",
+            Self::Granted { .. } => "granted",
             Self::ZoneStopped { .. } => "zone_stopped",
             Self::Quarantined { .. } => "quarantined",
             Self::QuarantineRestored { .. } => "quarantine_restored",
@@ -231,7 +249,8 @@ impl Event {
             Self::ModelCall { model, .. } => model.clone(),
             Self::ChildSession { child, model, .. } => format!("{child} on {model}"),
             Self::CallRefused { call, reason, .. } => format!("{call}: {reason}"),
-            Self::WriteRefused { path, rule, .. } => format!("{path} ({rule})"),
+            Self::WriteRefused { path, rule, .. } | Self::WriteGranted { path, rule, .. } => format!("{path} ({rule})"),
+            Self::FileLent { path: subject } | Self::Granted { grant: subject } => subject.clone(),
             Self::ZoneStopped { reason, .. } => reason.clone(),
             Self::Quarantined { path, id } | Self::QuarantineRestored { path, id } => {
                 format!("{} ({id})", path.display())

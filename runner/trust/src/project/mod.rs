@@ -23,6 +23,7 @@ use crate::tree::{Change, Snapshots, Tree, TreeError};
 pub use decision::{Decision, Fallback, HandlerAnswer, Reason, Request};
 pub use gated::Project;
 pub use inspection::{GatedFile, Inspection, Note};
+pub use prompt::Staging;
 pub use resources::Resources;
 pub use restrictions::{Approved, Restrictions, Written};
 use store::Store;
@@ -95,12 +96,19 @@ pub struct Trust {
     audit: Audit,
     /// Holds what [`Restrictions`] keeps.
     notes: PathBuf,
+    pub staging: Staging,
 }
 
 impl Trust {
     pub fn new(paths: &Paths, audit: &Audit) -> Self {
         let notes = paths.state().join("trust/restrictions");
-        Self { store: Store::new(paths), snapshots: Snapshots::new(paths), audit: audit.clone(), notes }
+        Self {
+            store: Store::new(paths),
+            snapshots: Snapshots::new(paths),
+            audit: audit.clone(),
+            notes,
+            staging: Staging::default(),
+        }
     }
 
     pub fn status(&self, project: &Project) -> Result<Status, TrustError> {

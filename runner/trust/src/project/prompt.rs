@@ -1,5 +1,8 @@
 //! The questions that a trust decision puts to the user.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use picket_policy::{Level, ZoneId};
 
 use super::{Grant, Project, Trust, TrustError, quoted};
@@ -16,8 +19,34 @@ const ANSWERS: [(&str, Level, bool); 6] = [
     ("Denied, and remember", Level::Denied, true),
 ];
 
+/// Comes after those, so that their numbers are the same with and without it.
+const STAGED: &str = "Trusted this time, in a staged copy that changes none of your files";
+
 const LEVELS: &str = "Restricted: extensions get a read-only workspace, no network and no model calls.
 Trusted: the whole extension API and your policy's grants. Still in a container, without keys.";
+
+/// The offer of a staged run. The run says when it can be made, and learns here whether it was taken.
+#[derive(Clone, Debug, Default)]
+pub struct Staging(Arc<[AtomicBool; 2]>);
+
+impl Staging {
+    pub fn offer(&self, is_possible: bool) {
+        self.0[0].store(is_possible, Ordering::Relaxed);
+    }
+
+    /// Whether it was taken since this was last asked.
+    pub fn was_chosen(&self) -> bool {
+        self.0[1].swap(false, Ordering::Relaxed)
+    }
+
+    fn is_offered(&self) -> bool {
+        self.0[0].load(Ordering::Relaxed)
+    }
+
+    fn choose(&self) {
+        self.0[1].store(true, Ordering::Relaxed);
+    }
+}
 
 impl Trust {
     /// Shows the project, or what changed since `lapsed`. `None` when nobody answers.
@@ -40,17 +69,21 @@ impl Trust {
             ),
         };
         let answers: Vec<_> = ANSWERS.into_iter().filter(|(_, level, _)| *level <= project.cap()).collect();
+        let staged = (self.staging.is_offered() && project.cap() == Level::Trusted).then_some(STAGED);
         let question = Question {
             topic: Topic::Trust,
             asker: None,
             title,
             detail: format!("{}\n\n{LEVELS}", review.trim_end()),
-            choices: answers.iter().map(|(label, ..)| (*label).to_owned()).collect(),
+            choices: answers.iter().map(|(label, ..)| *label).chain(staged).map(str::to_owned).collect(),
             safe_choice: 0,
         };
-        let Some(&(_, level, remember)) = user.choose(question).await.and_then(|index| answers.get(index)) else {
-            return Ok(None);
-        };
+        let choice = user.choose(question).await;
+        if staged.is_some() && choice == Some(answers.len()) {
+            self.staging.choose();
+            return Ok(Some(Level::Trusted));
+        }
+        let Some(&(_, level, remember)) = choice.and_then(|index| answers.get(index)) else { return Ok(None) };
         if remember {
             self.try_to_remember(project, level, user);
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::memory::Remembered;
 use super::survey::Survey;
-use super::{Scan, Sight, View, ViewError, secrets};
+use super::{Scan, Sight, View, ViewError, own, secrets};
 use crate::files::FileError;
 
 #[derive(Default)]
@@ -58,7 +58,10 @@ impl View {
             rules.peek().is_some()
                 && path.strip_prefix(self.root().root()).is_ok_and(|path| rules.any(|rule| rule.value.matches(path)))
         };
-        self.rules().is_lead(path) || self.may_be_secret(path) || is_named()
+        self.rules().is_lead(path)
+            || self.may_be_secret(path)
+            || path.file_name().is_some_and(own::is_marker)
+            || is_named()
     }
 
     fn study(&self, scan: &Scan) -> Result<Findings, ViewError> {
@@ -75,9 +78,12 @@ impl View {
         for path in &finds {
             marks.extend(unless_closed(self.mark_for(path), &closed)?.flatten());
         }
+        let is_first = self.0.learned.read().own.is_none();
+        let own = is_first.then(|| self.find_own_folders(&finds));
         let marks = {
             let mut learned = self.0.learned.write();
-            learned.host_run = survey.items.keys().cloned().collect();
+            learned.own = learned.own.take().or(own);
+            learned.host_run = survey.items.keys().chain(&survey.absent).cloned().collect();
             learned.redacted = survey.redacted.keys().cloned().collect();
             learned.closed.clone_from(&closed);
             learned.marked.extend(marks.extract_if(.., |_, mark| mark.link.is_some()));
@@ -116,11 +122,13 @@ impl View {
 
     fn sights(&self, findings: &Findings) -> Result<BTreeMap<PathBuf, Sight>, FileError> {
         let trees = &self.extent().all;
-        let marked: Vec<_> = self.0.learned.read().marked.keys().cloned().collect();
+        let mut marked: Vec<_> = self.0.learned.read().marked.keys().cloned().collect();
+        marked.extend(self.0.learned.read().own.iter().flatten().cloned());
         let mut sights: BTreeMap<_, _> = findings.closed.iter().map(|path| (path.clone(), Sight::Closed)).collect();
         let is_private = |path: &Path| self.rule_for(&self.policy().sandbox.private, path).is_some();
-        let named =
-            findings.finds.iter().filter(|path| !findings.leads.contains(*path) || self.is_more_than_a_lead(path));
+        let is_only_a_sign =
+            |path: &Path| findings.leads.contains(path) || path.file_name().is_some_and(own::is_marker);
+        let named = findings.finds.iter().filter(|path| !is_only_a_sign(path) || self.is_more_than_a_lead(path));
         for path in named.chain(&marked).chain(&self.0.keys) {
             let Some(found) = unless_closed(trees.metadata(path), &findings.closed)?.flatten() else { continue };
             if found.is_symlink() && is_private(path) {

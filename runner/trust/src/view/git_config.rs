@@ -1,4 +1,4 @@
-//! Git's configuration, read without running git: what it names, whether it is harmless, and the user's identity.
+//! Git's configuration, read without running git: what it names, and whether it is harmless.
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
@@ -11,27 +11,72 @@ use gix_config::file::{Metadata, init};
 use gix_config::path::interpolate;
 use gix_config::{File, Source};
 
-/// What `git init`, `clone`, `switch`, `submodule` and everyday `git config` calls write. None names a program.
-/// `*` stands for a subsection.
-const HARMLESS: &[(&str, &[&str])] = &[
+/// Keys by their section, in which `*` stands for a subsection.
+pub(super) type Keys = &'static [(&'static str, &'static [&'static str])];
+
+/// What describes one repository. None names a program.
+const OF_A_REPOSITORY: Keys = &[
     ("core", &["repositoryformatversion", "filemode", "bare", "logallrefupdates", "ignorecase", "symlinks"]),
-    ("core", &["precomposeunicode", "autocrlf", "eol", "sparsecheckout", "sparsecheckoutcone", "worktree"]),
+    ("core", &["precomposeunicode", "sparsecheckout", "sparsecheckoutcone", "worktree", "untrackedcache"]),
     ("extensions", &["objectformat", "refstorage", "worktreeconfig", "partialclone", "relativeworktrees"]),
     ("remote.*", &["url", "pushurl", "fetch", "push", "mirror", "tagopt", "promisor", "partialclonefilter"]),
-    ("branch.*", &["remote", "merge", "rebase", "description"]),
+    ("remote.*", &["prune", "followremotehead", "gh-resolved"]),
+    ("branch.*", &["remote", "pushremote", "merge", "rebase", "description", "vscode-merge-base", "gh-merge-base"]),
     ("submodule", &["active"]),
-    ("submodule.*", &["url", "active"]),
-    ("user", &["name", "email"]),
+    ("submodule.*", &["url", "active", "branch", "ignore"]),
     ("commit", &["gpgsign"]),
-    ("gc", &["auto"]),
-    ("init", &["defaultbranch"]),
+    ("index", &["sparse"]),
     ("lfs", &["repositoryformatversion"]),
-    ("pull", &["rebase", "ff"]),
-    ("push", &["default", "autosetupremote"]),
+    ("lfs.*", &["locksverify", "access"]),
+    ("tag", &["gpgsign"]),
+];
+
+/// The user's habits: what changes git's results, and names no program, file or credential.
+pub(super) const HABITS: Keys = &[
+    ("add", &["ignoreerrors"]),
+    ("advice", &["detachedhead", "addignoredfile", "skippedcherrypicks"]),
+    ("am", &["keepcr", "threeway"]),
+    ("apply", &["whitespace", "ignorewhitespace"]),
+    ("author", &["name", "email"]),
+    ("branch", &["autosetupmerge", "autosetuprebase", "sort"]),
+    ("checkout", &["defaultremote", "guess"]),
+    ("clean", &["requireforce"]),
+    ("clone", &["defaultremotename"]),
+    ("commit", &["cleanup", "status", "verbose"]),
+    ("committer", &["name", "email"]),
+    ("core", &["autocrlf", "eol", "safecrlf", "whitespace", "commentchar", "commentstring", "quotepath", "abbrev"]),
+    ("core", &["checkroundtripencoding", "sharedrepository", "bigfilethreshold", "trustctime", "checkstat"]),
+    ("diff", &["algorithm", "renames", "renamelimit", "context", "indentheuristic", "ignoresubmodules", "noprefix"]),
+    ("diff", &["mnemonicprefix", "submodule", "relative", "interhunkcontext"]),
+    ("fetch", &["prune", "prunetags", "recursesubmodules", "all", "fsckobjects"]),
+    ("gc", &["auto", "reflogexpire", "reflogexpireunreachable", "pruneexpire"]),
+    ("i18n", &["commitencoding", "logoutputencoding"]),
+    ("init", &["defaultbranch", "defaultobjectformat", "defaultrefformat"]),
+    ("lfs", &["fetchinclude", "fetchexclude", "locksverify", "allowincompletepush"]),
+    (
+        "merge",
+        &["ff", "conflictstyle", "renames", "renamelimit", "renormalize", "directoryrenames", "log", "autostash"],
+    ),
+    ("notes", &["rewriteref", "mergestrategy"]),
+    ("pull", &["rebase", "ff", "autostash"]),
+    ("push", &["default", "autosetupremote", "followtags", "recursesubmodules", "useforceifincludes"]),
+    (
+        "rebase",
+        &["autosquash", "autostash", "updaterefs", "forkpoint", "rebasemerges", "missingcommitscheck", "backend"],
+    ),
+    ("remote", &["pushdefault"]),
+    ("rerere", &["enabled", "autoupdate"]),
+    ("stash", &["index", "showincludeuntracked"]),
+    ("status", &["showuntrackedfiles", "renames", "submodulesummary"]),
+    ("submodule", &["recurse"]),
+    ("tag", &["sort"]),
+    ("transfer", &["fsckobjects"]),
+    ("user", &["name", "email", "useconfigonly"]),
+    ("worktree", &["guessremote", "userelativepaths"]),
 ];
 
 /// The keys whose value is a command line.
-const PROGRAMS: &[(&str, &[&str])] = &[
+const PROGRAMS: Keys = &[
     ("core", &["fsmonitor", "editor", "pager", "sshcommand", "askpass", "gitproxy", "alternaterefscommand"]),
     ("filter.*", &["clean", "smudge", "process"]),
     ("diff", &["external"]),
@@ -72,7 +117,12 @@ impl Entry {
         format!("{}{}", self.section, if self.subsection.is_some() { ".*" } else { "" })
     }
 
-    fn is_among(&self, keys: &[(&str, &[&str])]) -> bool {
+    /// The section, the subsection and the name.
+    pub(super) fn key(&self) -> (&str, Option<&str>, &str) {
+        (&self.section, self.subsection.as_deref(), &self.name)
+    }
+
+    pub(super) fn is_among(&self, keys: Keys) -> bool {
         let family = self.family();
         keys.iter().any(|(known, names)| *known == family && names.contains(&self.name.as_str()))
     }
@@ -82,8 +132,8 @@ impl Entry {
         // `helper::address` runs a remote helper, and `ext::` any command.
         let text = self.text();
         let scheme = text.split(['/', '[', '@']).next().unwrap_or_default();
-        let names_helper = matches!(self.name.as_str(), "url" | "pushurl" | "remote") && scheme.contains("::");
-        !names_helper && self.is_among(HARMLESS)
+        let is_address = matches!(self.name.as_str(), "url" | "pushurl" | "remote" | "pushremote" | "pushdefault");
+        !(is_address && scheme.contains("::")) && (self.is_among(OF_A_REPOSITORY) || self.is_among(HABITS))
     }
 }
 
@@ -111,18 +161,23 @@ impl GitConfig {
         File::from_bytes_no_includes(bytes, Metadata::api(), init::Options::default()).ok().map(|file| Self::of(&file))
     }
 
-    /// The user's own configuration, as it applies to the repository at `git_dir`.
+    /// The system's and the user's own configuration, as it applies to the repository at `git_dir`.
     pub fn global(home: &Path, git_dir: &Path) -> Self {
-        let base = env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+        let system = env::var_os("GIT_CONFIG_SYSTEM").map_or_else(|| "/etc/gitconfig".into(), PathBuf::from);
+        let system = env::var_os("GIT_CONFIG_NOSYSTEM").is_none().then_some(system);
         let files = match env::var_os("GIT_CONFIG_GLOBAL") {
             Some(chosen) => vec![chosen.into()],
-            None => vec![base.join("git/config"), home.join(".gitconfig")],
+            None => vec![own_folder(home).join("config"), home.join(".gitconfig")],
         };
         let includes = includes::Options::follow(
             interpolate::Context { home_dir: Some(home), ..Default::default() },
             conditional::Context { git_dir: Some(git_dir), branch_name: None },
         );
-        let files = files.into_iter().filter(|file| file.is_file()).map(|file| Metadata::from(Source::User).at(file));
+        let files = system
+            .into_iter()
+            .chain(files)
+            .filter(|file| file.is_file())
+            .map(|file| Metadata::from(Source::User).at(file));
         let file = File::from_paths_metadata(files, init::Options { includes, ..Default::default() });
         file.ok().flatten().map(|file| Self::of(&file)).unwrap_or_default()
     }
@@ -198,11 +253,16 @@ impl GitConfig {
         scripts
     }
 
-    /// A system-wide configuration for zones, with nothing of the user's but their name and default branch.
-    pub fn for_zones(&self) -> String {
-        let carried = |entry: &&Entry| entry.is_among(&[("user", &["name", "email"]), ("init", &["defaultbranch"])]);
-        format!("[safe]\n\tdirectory = *\n{}", Self(self.0.iter().filter(carried).cloned().collect()))
+    /// The entries that are not known to be harmless, and those that say where the programs that they name are found.
+    pub fn sensitive(&self) -> Vec<&Entry> {
+        let places = |entry: &Entry| entry.is_among(&[("core", &["worktree", "bare"])]);
+        self.0.iter().filter(|entry| !entry.is_harmless() || places(entry)).collect()
     }
+}
+
+/// `~/.config/git`.
+pub(super) fn own_folder(home: &Path) -> PathBuf {
+    env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from).join("git")
 }
 
 /// The path in a `.git` pointer, a `gitdir` or a `commondir` file.

@@ -67,7 +67,7 @@ pub(super) fn after(name: &OsStr) -> impl Iterator<Item = &'static str> {
 }
 
 /// Whether an entry with this name deserves a closer look.
-pub(super) fn is_lead(name: &OsStr) -> bool {
+pub fn is_lead(name: &OsStr) -> bool {
     [".git", "objects", "commondir"].iter().any(|git| name.eq_ignore_ascii_case(git)) || after(name).next().is_some()
 }
 

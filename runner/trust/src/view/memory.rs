@@ -54,6 +54,8 @@ struct Stored {
     marked: BTreeMap<PathBuf, Remembered>,
     vouched: BTreeSet<PathBuf>,
     asked: bool,
+    /// What the user is told only once.
+    told: BTreeSet<String>,
 }
 
 pub(super) struct Memory {
@@ -99,6 +101,11 @@ impl Memory {
 
     pub fn note_asked(&self) -> Result<(), StoredError> {
         self.change(|stored| stored.asked = true)
+    }
+
+    pub fn is_news(&self, subject: &str) -> Result<bool, StoredError> {
+        let is_news = !self.stored.lock().told.contains(subject);
+        self.change(|stored| _ = stored.told.insert(subject.to_owned())).map(|()| is_news)
     }
 
     /// Stores this workspace's own marks. Those that another run has added since stay.

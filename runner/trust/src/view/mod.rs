@@ -4,9 +4,11 @@
 mod extent;
 mod findings;
 pub mod git_config;
+mod git_setup;
 pub mod host_run;
 mod memory;
-mod redaction;
+mod own;
+pub mod redaction;
 mod scan;
 mod secrets;
 mod stamp;
@@ -29,8 +31,10 @@ use crate::stored::StoredError;
 pub use extent::{Extent, Part};
 pub use findings::Findings;
 use git_config::GitConfig;
+pub use git_setup::GlobalFile;
 use memory::{Memory, Remembered};
 pub use memory::{ever_writable, note_writable};
+pub use own::HUSKY;
 pub use scan::Scan;
 use secrets::Secrets;
 pub use stamp::Stamp;
@@ -75,6 +79,8 @@ struct Learned {
     host_run: BTreeSet<PathBuf>,
     redacted: BTreeSet<PathBuf>,
     closed: BTreeSet<PathBuf>,
+    /// The folders that are private by default. They are settled at the first look.
+    own: Option<BTreeSet<PathBuf>>,
 }
 
 impl std::fmt::Debug for View {
@@ -188,6 +194,9 @@ impl View {
         if let Some(private) = self.by_rule(Sight::Private, "sandbox.private", &sandbox.private, real) {
             return Ok(Some(private));
         }
+        if self.0.learned.read().own.iter().flatten().any(|folder| real.starts_with(folder)) {
+            return Ok(Some(Visibility::built_in(Sight::Private, own::RULE, None)));
+        }
         if self.may_be_secret(real) && self.0.secrets.lock().is_secret(&self.extent().all, real, real)? {
             return Ok(Some(Visibility::built_in(Sight::Hidden, secrets::RULE, self.showing(real))));
         }
@@ -220,6 +229,13 @@ impl View {
         pattern.map(Grant::Show)
     }
 
+    /// The folders that are private whether or not the host has them.
+    pub fn private_folders(&self) -> BTreeSet<PathBuf> {
+        let named = self.policy().sandbox.private.iter().filter_map(|pattern| pattern.value.outright());
+        let own = self.0.learned.read().own.clone().unwrap_or_default();
+        named.map(|path| self.root().root().join(path)).chain(own).collect()
+    }
+
     /// Whether the user has been asked about the built-in hides here.
     pub fn has_asked(&self) -> bool {
         self.0.memory.has_asked()
@@ -227,6 +243,11 @@ impl View {
 
     pub fn note_asked(&self) -> Result<(), StoredError> {
         self.0.memory.note_asked()
+    }
+
+    /// Whether this is the first time that `subject` comes up in this workspace.
+    pub fn is_news(&self, subject: &str) -> Result<bool, StoredError> {
+        self.0.memory.is_news(subject)
     }
 
     fn showing(&self, real: &Path) -> Option<Remedy> {

@@ -5,11 +5,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use gix_hash::{Kind, ObjectId};
-
-use super::git_config::pointer_target;
 use super::{Stamp, Trees};
 use crate::files::FileError;
+use crate::git::{self, Index, Kind, ObjectId, Repository};
 
 pub(super) const RULE: &str = "untracked .env files and private keys are hidden";
 
@@ -18,7 +16,6 @@ const KEY_STORES: [&str; 5] = [".p12", ".pfx", ".jks", ".keystore", ".ppk"];
 /// These also name certificates, public keys and slides, so the content decides.
 const MAYBE_KEYS: [&str; 8] = [".pem", ".key", ".p8", "_rsa", "_dsa", "_ecdsa", "_ed25519", "_key"];
 const TEMPLATES: [&str; 3] = [".example", ".sample", ".template"];
-const INDEX_LIMIT: u64 = 512 << 20;
 
 fn ends_with(name: &[u8], endings: &[&str]) -> bool {
     let has = |end: &&str| {
@@ -78,7 +75,7 @@ impl Secrets {
         let Some(listed) = self.listed(trees, real)? else { return Ok(false) };
         if !self.vouched.contains(real)
             && let Ok(Some(bytes)) = trees.read(real)
-            && gix_object::compute_hash(Kind::Sha1, gix_object::Kind::Blob, &bytes).is_ok_and(|id| id == listed)
+            && git::hash(Kind::Blob, &bytes) == Some(listed)
         {
             self.vouched.insert(real.to_owned());
         }
@@ -87,34 +84,19 @@ impl Secrets {
 
     /// The file's object in the index of the nearest repository. An index that cannot be read lists nothing.
     fn listed(&mut self, trees: &Trees, real: &Path) -> Result<Option<ObjectId>, FileError> {
-        for worktree in real.ancestors().skip(1) {
-            let Some(marker) = trees.metadata(&worktree.join(".git"))? else { continue };
-            let pointer = marker.is_file().then(|| trees.read(&worktree.join(".git")).ok().flatten()).flatten();
-            let git_dir = worktree.join(pointer.map_or_else(|| ".git".into(), |pointer| pointer_target(&pointer)));
-            let Ok(Some(index)) = trees.follow(&git_dir.join("index")).map(|trail| trail.end) else { break };
-            let Some(stamp) = trees.metadata(&index)?.as_ref().map(Stamp::of) else { break };
-            if self.indexes.get(&index).is_none_or(|(known, _)| *known != stamp) {
-                self.indexes.insert(index.clone(), (stamp, read_index(trees, &index).unwrap_or_default()));
-            }
-            let relative = real.strip_prefix(worktree).unwrap_or(real);
-            return Ok(self.indexes.get(&index).and_then(|(_, entries)| entries.get(relative)).copied());
+        let Some(repository) = Repository::holding(trees, real)? else { return Ok(None) };
+        let index = repository.git_dir.join("index");
+        let Some(stamp) = trees.metadata(&index)?.as_ref().map(Stamp::of) else { return Ok(None) };
+        if self.indexes.get(&index).is_none_or(|(known, _)| *known != stamp) {
+            self.indexes
+                .insert(index.clone(), (stamp, repository.index(trees).as_ref().map(candidates).unwrap_or_default()));
         }
-        Ok(None)
+        Ok(self.indexes.get(&index).and_then(|(_, entries)| entries.get(repository.relative(real))).copied())
     }
 }
 
 /// The entries whose names could be a secret's, or that a link of such a name commonly leads to.
-fn read_index(trees: &Trees, index: &Path) -> Option<HashMap<PathBuf, ObjectId>> {
-    let bytes = trees.holder(index)?.read(index, INDEX_LIMIT).ok()??;
-    let options = gix_index::decode::Options {
-        thread_limit: Some(1),
-        alloc_limit_bytes: Some(bytes.len().saturating_mul(4)),
-        ..Default::default()
-    };
-    let (state, _) = gix_index::State::from_bytes(&bytes, std::time::UNIX_EPOCH.into(), Kind::Sha1, options).ok()?;
-    let entries = state.entries().iter().map(|entry| (Path::new(OsStr::from_bytes(entry.path(&state))), entry.id));
+fn candidates(index: &Index) -> HashMap<PathBuf, ObjectId> {
     let matters = |name: &OsStr| is_candidate(name) || memchr::memmem::find(name.as_bytes(), b"env").is_some();
-    Some(
-        entries.filter(|(path, _)| path.file_name().is_some_and(matters)).map(|(path, id)| (path.into(), id)).collect(),
-    )
+    index.entries().filter(|it| it.path.file_name().is_some_and(matters)).map(|it| (it.path.into(), it.id)).collect()
 }

@@ -30,12 +30,16 @@ impl Stamp {
         }
     }
 
+    /// When its content, its name or its mode last changed.
+    pub fn changed(&self) -> Option<SystemTime> {
+        let (seconds, nanos) = self.changed?;
+        Some(SystemTime::UNIX_EPOCH + Duration::new(seconds.try_into().ok()?, nanos.try_into().ok()?))
+    }
+
     /// `None` while the file is so fresh that a further change could leave its times as they are.
     pub fn settled(self) -> Option<Self> {
-        let (seconds, nanos) = self.changed?;
-        let tick = if nanos == 0 { Duration::from_secs(2) } else { Duration::from_millis(25) };
-        let changed = Duration::new(seconds.try_into().ok()?, nanos.try_into().ok()?);
-        (SystemTime::UNIX_EPOCH.elapsed().ok()? > changed + tick).then_some(self)
+        let tick = if self.changed?.1 == 0 { Duration::from_secs(2) } else { Duration::from_millis(25) };
+        (SystemTime::now() > self.changed()? + tick).then_some(self)
     }
 
     /// Whether a mount that was put on this file is still on `now`. An inode's number is soon used again, so the

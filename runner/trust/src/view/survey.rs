@@ -54,7 +54,11 @@ pub enum Item {
 pub struct Survey {
     /// Each thing that exists and that the host would run, or pass through on its way to one. No key holds a link.
     pub items: BTreeMap<PathBuf, Item>,
+    /// Where something would be such an item, if it were there.
+    pub absent: BTreeSet<PathBuf>,
     pub git_dirs: BTreeSet<PathBuf>,
+    /// The items that are more than git's own bookkeeping.
+    programs: BTreeSet<PathBuf>,
     /// The git configs that hold a credential, each with what zones get in its place.
     pub redacted: BTreeMap<PathBuf, String>,
     /// What could not be looked at. None of it counts as absent.
@@ -65,7 +69,7 @@ pub struct Survey {
 impl Survey {
     pub fn of(trees: &Trees, rules: &Rules, leads: &BTreeSet<PathBuf>) -> Self {
         let mut surveyor = Surveyor { trees, rules, found: Self::default(), seen: BTreeSet::new() };
-        rules.named.iter().for_each(|path| surveyor.add(path, false));
+        rules.named.iter().for_each(|path| surveyor.add_program(path));
         leads.iter().for_each(|lead| surveyor.examine(lead));
         surveyor.found
     }
@@ -77,6 +81,17 @@ impl Survey {
             .iter()
             .filter(move |(path, item)| !matches!(item, Item::Link(_)) && !is_inner(path))
             .map(|(path, _)| path)
+    }
+
+    /// Whether `path` is the file of this name in a git folder, and plays no other part.
+    pub fn is_gits(&self, path: &Path, names: &[&str]) -> bool {
+        names.iter().any(|name| path.ends_with(name))
+            && !path.ancestors().any(|above| self.programs.contains(above))
+            && path.parent().is_some_and(|folder| self.git_dirs.contains(folder))
+    }
+
+    pub fn is_config(&self, path: &Path) -> bool {
+        self.configs.iter().any(|(config, _)| config == path)
     }
 
     /// Whether no git config was written in place since.
@@ -121,14 +136,14 @@ impl Surveyor<'_> {
         }
         host_run::after(name).filter(|_| !is_in_package).for_each(|rest| self.add_listed(lead, rest));
         if self.rules.protects(lead) {
-            self.add(lead, false);
+            self.add_program(lead);
         }
     }
 
     /// Adds what the pattern `rest` names beneath `path`.
     fn add_listed(&mut self, path: &Path, rest: &str) {
         let (next, rest) = match rest.split_once('/') {
-            _ if rest.is_empty() => return self.add(path, false),
+            _ if rest.is_empty() => return self.add_program(path),
             split => split.unwrap_or((rest, "")),
         };
         if !next.contains('*') {
@@ -146,8 +161,14 @@ impl Surveyor<'_> {
         trail.end
     }
 
-    fn add(&mut self, path: &Path, harmless: bool) {
-        let mut pending = vec![path.to_owned()];
+    fn add_program(&mut self, path: &Path) {
+        let added = self.add(path, false);
+        self.found.programs.extend(added);
+    }
+
+    /// Returns the files that it has come to.
+    fn add(&mut self, path: &Path, harmless: bool) -> Vec<PathBuf> {
+        let (mut pending, mut files) = (vec![path.to_owned()], Vec::new());
         while let Some(path) = pending.pop() {
             let Some(path) = self.follow(&path) else { continue };
             match self.metadata(&path) {
@@ -159,11 +180,14 @@ impl Surveyor<'_> {
                 Some(found) if found.is_file() => {
                     // One file can play two parts, and the worse one counts.
                     let harmless = harmless && self.found.items.get(&path) != Some(&Item::File { harmless: false });
-                    self.found.items.insert(path, Item::File { harmless });
+                    self.found.items.insert(path.clone(), Item::File { harmless });
+                    files.push(path);
                 }
-                _ => {}
+                Some(_) => {}
+                None => _ = self.found.absent.insert(path),
             }
         }
+        files
     }
 
     /// `marker` is a `.git` entry: a git folder, or a file that points to one.
@@ -190,7 +214,7 @@ impl Surveyor<'_> {
             return;
         }
         self.found.git_dirs.insert(git_dir.to_owned());
-        self.add(&git_dir.join("hooks"), false);
+        self.add_program(&git_dir.join("hooks"));
         self.add_pointer(&git_dir.join("commondir"), git_dir, worktree, depth);
         // The back-reference of a linked worktree decides who may mount this repository.
         self.add(&git_dir.join("gitdir"), true);
@@ -205,14 +229,14 @@ impl Surveyor<'_> {
         if depth > DEPTH_LIMIT || !self.seen.insert((end.clone(), worktree.to_owned())) {
             return;
         }
-        let Some(found) = self.metadata(&end).filter(Metadata::is_file) else { return self.add(&end, false) };
+        let Some(found) = self.metadata(&end).filter(Metadata::is_file) else { return drop(self.add(&end, false)) };
         self.found.configs.push((end.clone(), Stamp::of(&found).settled()));
         let bytes = self.trees.read(&end);
         // What cannot be read may hold anything.
         let copy = bytes.as_ref().map_or_else(|_| Some(String::new()), |bytes| redaction::redacted(bytes.as_ref()?));
         self.found.redacted.extend(copy.map(|copy| (end.clone(), copy)));
         let Some(config) = bytes.ok().flatten().and_then(|bytes| GitConfig::parse(&bytes)) else {
-            return self.add(&end, false);
+            return drop(self.add(&end, false));
         };
         let is_inside = |path: &PathBuf| self.trees.follow(&git_dir.join(path)).is_ok_and(|trail| trail.end.is_some());
         let is_harmless = config.is_harmless() && config.paths("core.worktree").iter().all(is_inside);
@@ -225,7 +249,7 @@ impl Surveyor<'_> {
 
     fn add_programs(&mut self, hook_folders: &[PathBuf], scripts: &[PathBuf], worktree: &Path) {
         for path in hook_folders {
-            self.add(&worktree.join(self.expand(path)), false);
+            self.add_program(&worktree.join(self.expand(path)));
         }
         for script in scripts {
             // A command line may well name a folder, such as `.`, and runs nothing of it.
@@ -233,7 +257,7 @@ impl Surveyor<'_> {
             let Some(trail) = self.noting(self.trees.follow(&script)) else { continue };
             let is_folder = trail.end.is_some_and(|end| self.metadata(&end).is_some_and(|found| found.is_dir()));
             if !is_folder {
-                self.add(&script, false);
+                self.add_program(&script);
             }
         }
     }

@@ -39,6 +39,23 @@ impl Trees {
         }
     }
 
+    /// See [`Beneath::entry`].
+    pub fn entry<'a>(&self, path: &'a Path) -> io::Result<(Dir, &'a std::ffi::OsStr)> {
+        self.holder(path.parent().unwrap_or(path)).ok_or(io::ErrorKind::NotFound)?.entry(path)
+    }
+
+    /// With the folders above it. It follows no link.
+    pub fn make_folder(&self, path: &Path) -> io::Result<()> {
+        let is_missing = |folder: &&Path| {
+            self.holder(folder).is_some_and(|tree| tree.folder(folder).is_err_and(|it| files::is_absent(&it)))
+        };
+        let missing: Vec<_> = path.ancestors().take_while(is_missing).collect();
+        missing
+            .into_iter()
+            .rev()
+            .try_for_each(|folder| self.entry(folder).and_then(|(above, name)| above.create_dir(name)))
+    }
+
     /// What is at `path` itself: a link is not followed.
     pub fn metadata(&self, path: &Path) -> Result<Option<Metadata>, FileError> {
         self.with(path, |dir, path| dir.symlink_metadata(path))

@@ -118,7 +118,14 @@ impl App {
                     Level::Restricted => chip("restricted", Color::Yellow),
                     Level::Denied => chip("denied", Color::Red),
                 };
-                vec![trust, Span::raw(" "), chip(&format!("network: {}", posture.network), Color::Cyan)]
+                let stage = posture
+                    .stage
+                    .iter()
+                    .flat_map(|name| [Span::raw(" "), chip(&format!("stage: {name}"), Color::Magenta)]);
+                [trust, Span::raw(" "), chip(&format!("network: {}", posture.network), Color::Cyan)]
+                    .into_iter()
+                    .chain(stage)
+                    .collect()
             }
         };
         let mut bar = Line::from(state);

@@ -26,6 +26,7 @@ pub struct Posture {
     pub trust: Level,
     /// A word or two, such as `off` or `3 allowed`.
     pub network: String,
+    pub stage: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,10 @@ pub enum StationCommand {
     Logout,
     Trust,
     Sandbox,
+    Allow,
+    Changes,
+    Undo,
+    Redo,
     Audit,
 }
 
@@ -84,7 +89,11 @@ pub const ALL: &[(Command, &str, &str)] = &[
     (Command::Export, "export", "Write this branch to a JSONL file"),
     (Command::Copy, "copy", "Copy the last answer"),
     (Command::Station(StationCommand::Trust), "trust", "Inspect or change this project's trust"),
-    (Command::Station(StationCommand::Sandbox), "sandbox", "Show the zones, mounts, limits and network"),
+    (Command::Station(StationCommand::Sandbox), "sandbox", "Show the zones, their grants and what runs in them"),
+    (Command::Station(StationCommand::Allow), "allow", "Grant a host, a port, a mount or a hidden file"),
+    (Command::Station(StationCommand::Changes), "changes", "Review what the last prompt, or the stage, has changed"),
+    (Command::Station(StationCommand::Undo), "undo", "Take back what the last prompt changed"),
+    (Command::Station(StationCommand::Redo), "redo", "Reverse the last /undo"),
     (Command::Station(StationCommand::Audit), "audit", "Search this run's audit log"),
     (Command::Station(StationCommand::Login), "login", "Store a provider's key in the keyring"),
     (Command::Station(StationCommand::Logout), "logout", "Remove a provider's key"),
@@ -107,7 +116,9 @@ impl Command {
     pub fn reaches_host(self) -> bool {
         match self {
             Self::Export | Self::Copy | Self::Settings | Self::Resume => true,
-            Self::Station(command) => matches!(command, StationCommand::Login | StationCommand::Logout),
+            Self::Station(command) => {
+                !matches!(command, StationCommand::Trust | StationCommand::Sandbox | StationCommand::Audit)
+            }
             Self::Model | Self::Thinking | Self::New | Self::Name | Self::Session | Self::Tree | Self::Fork => false,
             Self::Clone | Self::Compact | Self::Reload | Self::Hotkeys | Self::Quit => false,
         }

@@ -3,10 +3,10 @@
 use std::num::NonZeroU16;
 use std::path::Path;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use picket_policy::{
-    Addresses, Decision, Endpoint, Grant, Host, HostPattern, Invalid, Method, NetworkRule, PathPattern, Policy, Remedy,
-    Verdict, WorkspacePattern,
+    Addresses, Decision, Endpoint, ExtraMount, Grant, Host, HostPattern, Invalid, Method, NetworkRule, PathPattern,
+    Policy, Published, Remedy, SystemPackage, Verdict, WorkspacePattern,
 };
 use picket_trust::approval::{save_grants, user_policy_path};
 use picket_trust::paths::Paths;
@@ -32,7 +32,7 @@ pub struct Args {
     /// A private address or range to which the name may resolve
     #[arg(long, value_name = "RANGE")]
     address: Vec<Addresses>,
-    /// The hosts that your own npm, pip or cargo is set up to use
+    /// The hosts that your own npm, pip, cargo or go is set up to use
     #[arg(long, group = "what", value_name = "CLIENT")]
     registry: Vec<Registry>,
     /// Make this port of the sandbox's localhost the host's
@@ -50,12 +50,21 @@ pub struct Args {
     /// Let the sandbox read a .env file or a private key that is hidden by default
     #[arg(long, group = "what", value_name = "PATTERN")]
     show: Vec<WorkspacePattern>,
+    /// Lead this port of the host's localhost to the tools zone
+    #[arg(long, group = "what", value_name = "PORT[:ZONE_PORT]")]
+    publish: Vec<Published>,
+    /// Mount a host path, read-only unless it ends in ":rw"
+    #[arg(long, group = "what", value_name = "PATH[:rw]")]
+    mount: Vec<String>,
+    /// Add a system package to the image
+    #[arg(long, group = "what", value_name = "NAME")]
+    package: Vec<SystemPackage>,
     /// For this project alone
     #[arg(long)]
     project: bool,
 }
 
-fn host(text: &str) -> Result<HostPattern, Invalid> {
+pub fn host(text: &str) -> Result<HostPattern, Invalid> {
     let pattern = match Url::parse(text).ok().filter(|_| text.contains("://")) {
         Some(url) => HostPattern::from(&Endpoint::from_url(&url)?),
         None => text.parse()?,
@@ -70,6 +79,10 @@ pub async fn run(args: Args, paths: &Paths, format: Format) -> anyhow::Result<()
     let mut grants = args.grants(paths, here.workspace.root.root()).await?;
     for grant in &grants {
         check(&here.policy, grant)?;
+    }
+    // A mount that is refused would stop every run.
+    if grants.iter().any(|grant| matches!(grant, Grant::Mount(_))) {
+        here.workspace.view(here.policy.clone().with_session_grants(&grants, &paths.home).into(), paths)?;
     }
     // A list that is not set allows everything, and a first entry would narrow it.
     let is_moot = |grant: &mut Grant| {
@@ -118,12 +131,19 @@ impl Args {
         grants.extend(self.model.into_iter().map(Grant::Model));
         grants.extend(self.extension.into_iter().map(Grant::Extension));
         grants.extend(self.show.into_iter().map(Grant::Show));
+        grants.extend(self.publish.into_iter().map(Grant::Publish));
+        grants.extend(self.package.into_iter().map(Grant::Package));
+        for mount in self.mount.iter().map(|named| ExtraMount::split(named)) {
+            let path = paths.expand(&mount.path);
+            let path = path.canonicalize().with_context(|| format!("cannot mount {}", path.display()))?;
+            grants.push(Grant::Mount(ExtraMount { path, ..mount }));
+        }
         Ok(grants)
     }
 }
 
 /// Refuses a grant that a lock or a denial would make void.
-fn check(policy: &Policy, grant: &Grant) -> anyhow::Result<()> {
+pub fn check(policy: &Policy, grant: &Grant) -> anyhow::Result<()> {
     match (verdict(policy, grant), policy.remedy(grant.clone())) {
         (Some(verdict), _)
             if verdict.decision == Decision::Deny && !matches!(verdict.remedy, Some(Remedy::Grant(_))) =>
@@ -146,6 +166,6 @@ fn verdict(policy: &Policy, grant: &Grant) -> Option<Verdict> {
             policy.model(provider, id)
         }
         Grant::Extension(source) => policy.extension(source),
-        Grant::Show(_) => return None,
+        _ => return None,
     })
 }

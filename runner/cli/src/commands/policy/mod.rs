@@ -1,6 +1,6 @@
 //! `pi policy`: write, check and question the policy.
 
-mod allow;
+pub mod allow;
 mod explain;
 pub mod registry;
 

@@ -31,6 +31,7 @@ pub enum Registry {
     Npm,
     Pip,
     Cargo,
+    Go,
 }
 
 impl Registry {
@@ -38,21 +39,67 @@ impl Registry {
     pub async fn urls(self, paths: &Paths, workspace: &Path) -> anyhow::Result<Vec<Url>> {
         let path = host_path(paths, workspace);
         let (found, advice) = match self {
-            Self::Npm => (npm(&path).await?, "Set one with `npm config set registry URL`"),
+            Self::Npm => (
+                npm(&path).await?.into_iter().map(|(_, url)| url).collect(),
+                "Set one with `npm config set registry URL`",
+            ),
             Self::Pip => (
                 ask(&path, "python3", &["-E", "-c", PIP_INDEXES]).await?.lines().map(str::to_owned).collect(),
                 "Set one with `pip config set global.index-url URL`",
             ),
             Self::Cargo => (cargo(paths)?, "Run `cargo fetch` once on the host, in a project of your own"),
+            Self::Go => (go(&path).await?, "Set one with `go env -w GOPROXY=URL`"),
         };
         let urls = found.iter().filter_map(|text| Url::parse(text.trim_start_matches("sparse+")).ok());
         let urls: Vec<_> = urls.filter(|url| matches!(url.scheme(), "http" | "https")).collect();
         ensure!(!urls.is_empty(), "the client's configuration names no registry. {advice}");
         Ok(urls)
     }
+
+    /// The files, from a home folder, that lead the zone's clients to the same registries. They hold no credential.
+    pub async fn configuration(self, paths: &Paths, workspace: &Path) -> anyhow::Result<Vec<(&'static str, String)>> {
+        let path = host_path(paths, workspace);
+        let first = async || {
+            anyhow::Ok(
+                self.urls(paths, workspace).await?.first().and_then(|url| public(url.as_str())).unwrap_or_default(),
+            )
+        };
+        let files = match self {
+            Self::Npm => {
+                let lines =
+                    npm(&path).await?.into_iter().filter_map(|(key, url)| Some(format!("{key}={}\n", public(&url)?)));
+                let url = first().await?;
+                let plain = Url::parse(&url).ok().filter(|url| url.scheme() == "http");
+                let plain =
+                    plain.map(|url| format!("unsafeHttpWhitelist: [{:?}]\n", url.host_str().unwrap_or_default()));
+                vec![
+                    (".npmrc", lines.collect()),
+                    (".yarnrc.yml", format!("npmRegistryServer: {url:?}\n{}", plain.unwrap_or_default())),
+                ]
+            }
+            Self::Pip => {
+                let url = first().await?;
+                vec![
+                    (".config/pip/pip.conf", format!("[global]\nindex-url = {url}\n")),
+                    (".config/uv/uv.toml", format!("[[index]]\nurl = {url:?}\ndefault = true\n")),
+                ]
+            }
+            Self::Cargo => vec![(".cargo/config.toml", cargo_sources(&cargo_config(paths)?.1))],
+            Self::Go => vec![(".config/go/env", format!("GOPROXY={}\n", first().await?))],
+        };
+        Ok(files.into_iter().filter(|(_, text)| !text.is_empty()).collect())
+    }
 }
 
-async fn ask(path: &OsStr, program: &str, args: &[&str]) -> anyhow::Result<String> {
+/// The URL without a user, a password or a query.
+fn public(text: &str) -> Option<String> {
+    let (kind, rest) = text.strip_prefix("sparse+").map_or(("", text), |rest| ("sparse+", rest));
+    let url = Url::parse(rest).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    Some(format!("{kind}{}{}", url.origin().ascii_serialization(), url.path()))
+}
+
+/// Runs one of the user's programs.
+pub async fn ask(path: &OsStr, program: &str, args: &[&str]) -> anyhow::Result<String> {
     let advice = "Name the registry's host instead: pi policy allow HOST";
     let output =
         Command::new(program).args(args).env("PATH", path).current_dir("/").stdin(Stdio::null()).output().await;
@@ -61,26 +108,29 @@ async fn ask(path: &OsStr, program: &str, args: &[&str]) -> anyhow::Result<Strin
     Ok(files::decode(&output.stdout))
 }
 
-async fn npm(path: &OsStr) -> anyhow::Result<Vec<String>> {
+/// The checksum database is asked directly unless the proxy serves it.
+async fn go(path: &OsStr) -> anyhow::Result<Vec<String>> {
+    let listed = ask(path, "go", &["env", "GOPROXY", "GOSUMDB"]).await?;
+    let (proxies, sums) = listed.split_once('\n').unwrap_or((&listed, ""));
+    let sums =
+        sums.split(['+', ' ', '\n']).next().filter(|name| name.contains('.')).map(|name| format!("https://{name}"));
+    Ok(proxies.split([',', '|']).map(str::to_owned).chain(sums).collect())
+}
+
+/// Each with its key.
+async fn npm(path: &OsStr) -> anyhow::Result<Vec<(String, String)>> {
     let listed = ask(path, "npm", &["config", "list", "--json", "--no-update-notifier"]).await?;
     let config: serde_json::Map<String, Value> =
         serde_json::from_str(&listed).context("npm's configuration is not JSON")?;
     let scoped = config.iter().filter(|(key, _)| key.starts_with('@') && key.ends_with(":registry"));
-    let registries = config.get("registry").into_iter().chain(scoped.map(|(_, url)| url));
-    Ok(registries.filter_map(|url| Some(url.as_str()?.to_owned())).collect())
+    let registries = config.get_key_value("registry").into_iter().chain(scoped);
+    Ok(registries.filter_map(|(key, url)| Some((key.clone(), url.as_str()?.to_owned()))).collect())
 }
 
 /// Cargo cannot print its configuration, so its files are read: what is configured, and what it has cached of each
 /// index, which names the host for downloads.
 fn cargo(paths: &Paths) -> anyhow::Result<Vec<String>> {
-    let home = env::var_os("CARGO_HOME").map_or_else(|| paths.home.join(".cargo"), PathBuf::from);
-    let mut config = toml::Table::new();
-    for path in [home.join("config.toml"), home.join("config")] {
-        if let Some(text) = files::read_text(&path)? {
-            // The parser's message would quote a line, which may hold a token.
-            config = text.parse().ok().with_context(|| format!("{} is not TOML. Correct it", path.display()))?;
-        }
-    }
+    let (home, config) = cargo_config(paths)?;
     let values = |table: &str, key: &'static str| {
         let entries = config.get(table).and_then(toml::Value::as_table).into_iter().flat_map(toml::Table::values);
         entries.filter_map(move |entry| Some(entry.get(key)?.as_str()?.to_owned()))
@@ -105,4 +155,32 @@ fn cargo(paths: &Paths) -> anyhow::Result<Vec<String>> {
         }
     }
     Ok(urls)
+}
+
+/// With Cargo's home.
+fn cargo_config(paths: &Paths) -> anyhow::Result<(PathBuf, toml::Table)> {
+    let home = env::var_os("CARGO_HOME").map_or_else(|| paths.home.join(".cargo"), PathBuf::from);
+    let mut config = toml::Table::new();
+    for path in [home.join("config.toml"), home.join("config")] {
+        if let Some(text) = files::read_text(&path)? {
+            // The parser's message would quote a line, which may hold a token.
+            config = text.parse().ok().with_context(|| format!("{} is not TOML. Correct it", path.display()))?;
+        }
+    }
+    Ok((home, config))
+}
+
+/// The part of Cargo's configuration that names mirrors and registries.
+fn cargo_sources(config: &toml::Table) -> String {
+    let mut text = String::new();
+    for table in ["source", "registries"] {
+        for (name, entry) in config.get(table).and_then(toml::Value::as_table).into_iter().flatten() {
+            let value = |key| entry.get(key).and_then(toml::Value::as_str);
+            let urls = ["registry", "index"].map(|key| Some((key, public(value(key)?)?)));
+            let kept = urls.into_iter().chain([value("replace-with").map(|name| ("replace-with", name.to_owned()))]);
+            let lines: String = kept.flatten().map(|(key, value)| format!("{key} = {value:?}\n")).collect();
+            text.extend((!lines.is_empty()).then(|| format!("[{table}.{name:?}]\n{lines}")));
+        }
+    }
+    text
 }

@@ -1,5 +1,6 @@
 //! `pi sandbox`: the containers and homes of zones.
 
+mod setup;
 mod shell;
 mod terminal;
 
@@ -26,6 +27,12 @@ pub struct Args {
 enum Action {
     /// List the containers and the kept homes
     List,
+    /// Propose the toolchain, registries and private folders that this project needs
+    Setup {
+        /// Take the proposal without a question
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Open a shell, or run a command, with what the agent's bash has in this folder
     Shell(shell::Args),
     /// Copy an extension's configuration or data into the user zone's home
@@ -50,6 +57,7 @@ enum Action {
 pub async fn run(Args { action, format }: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     match action.unwrap_or(Action::List) {
         Action::List => list(paths, format).await?,
+        Action::Setup { yes } => setup::run(yes, paths, format).await?,
         Action::Shell(args) => return shell::run(args, paths).await,
         Action::Import { path, force } => copy_in(paths, &path, force, format)?,
         Action::Prune { homes, images } => {

@@ -1,5 +1,7 @@
 //! Interactive mode: the terminal interface over a run.
 
+mod allow;
+mod changes;
 mod login;
 mod overview;
 
@@ -12,9 +14,10 @@ use async_trait::async_trait;
 use picket_agent::session::Session;
 use picket_agent::settings::SettingsStore;
 use picket_agent::{Agent, Prompt};
+use picket_changes::Direction;
 use picket_policy::Level;
 use picket_run::{Front, ImageOffer, Run};
-use picket_sandbox::{Engine, SandboxError};
+use picket_sandbox::{Engine, ImageSpec, SandboxError};
 use picket_trust::paths::Paths;
 use picket_trust::view::View;
 use picket_tui::{CommandError, Interface, Posture, StationCommand};
@@ -85,11 +88,11 @@ struct Builder(Interface);
 
 #[async_trait]
 impl ImageOffer for Builder {
-    async fn offer(&self, engine: &Engine, paths: &Paths, base: Option<&str>) -> Result<bool, SandboxError> {
+    async fn offer(&self, engine: &Engine, paths: &Paths, image: &ImageSpec) -> Result<bool, SandboxError> {
         let agreed = agrees_to_build(&self.0).await;
         if agreed {
             let progress = self.0.progress("Building the sandbox image");
-            engine.build_image(paths, base, &|line| progress.line(line)).await?;
+            engine.build_image(paths, image, &|line| progress.line(line)).await?;
         }
         Ok(agreed)
     }
@@ -106,6 +109,7 @@ impl picket_tui::Station for Station {
         let site = self.run.site();
         Posture {
             trust: site.as_ref().map_or(Level::Denied, |site| *site.parts.trust.get()),
+            stage: site.as_ref().and_then(|site| site.stage()),
             network: site.map_or_else(|| "off".to_owned(), |site| overview::network(site.plan().policy())),
         }
     }
@@ -122,9 +126,13 @@ impl picket_tui::Station for Station {
             StationCommand::Logout => login::log_out(argument, ui, agent).await,
             StationCommand::Trust => trust::review_current(ui, run, agent).await,
             StationCommand::Sandbox => {
-                ui.page("Sandbox", &overview::sandbox(&site)).await;
+                ui.page("Sandbox", &overview::sandbox(&site).await).await;
                 Ok(())
             }
+            StationCommand::Allow => allow::allow(argument, ui, run, &site, agent).await,
+            StationCommand::Changes => changes::review(argument, ui, &site, agent, &run.paths).await,
+            StationCommand::Undo => changes::turn(Direction::Undo, ui, &site, agent, &run.paths),
+            StationCommand::Redo => changes::turn(Direction::Redo, ui, &site, agent, &run.paths),
             StationCommand::Audit => overview::audit(argument, ui, run).await,
         };
         Ok(outcome.map_err(|error| format!("{error:#}"))?)

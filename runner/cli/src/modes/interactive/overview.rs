@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use bytesize::ByteSize;
 use picket_policy::{Policy, Unlisted};
 use picket_run::{Run, Site};
+use picket_sandbox::egress::PROXY_PORT;
 use picket_sandbox::{Access, Mount, Source};
 use picket_trust::audit::Filter;
 use picket_trust::tree::printable;
@@ -34,7 +35,7 @@ fn describe(mount: &Mount) -> String {
     format!("  {} ({state})", printable(&mount.target))
 }
 
-pub(super) fn sandbox(site: &Site) -> String {
+pub(super) async fn sandbox(site: &Site) -> String {
     let Some(sandbox) = site.sandbox() else { return "The sandbox is not open. Run /reload.".to_owned() };
     let (plan, limits) = (site.plan(), sandbox.backend().limits());
     let mut lines = vec![
@@ -47,11 +48,11 @@ pub(super) fn sandbox(site: &Site) -> String {
         ),
         format!("Network: {}", network(plan.policy())),
     ];
-    let rules = plan
-        .policy()
-        .entries()
-        .into_iter()
-        .filter(|entry| entry.key.starts_with("network.") || entry.key.starts_with("secrets."));
+    let rules = plan.policy().entries().into_iter().filter(|entry| {
+        ["network.", "secrets.", "sandbox.mounts", "sandbox.show", "sandbox.toolchains"]
+            .iter()
+            .any(|key| entry.key.starts_with(key))
+    });
     lines.extend(rules.map(|entry| format!("  {} = {} ({})", entry.key, entry.value, entry.source)));
     let peers = site.parts.extensions.peers();
     for zone in sandbox.zones() {
@@ -61,6 +62,11 @@ pub(super) fn sandbox(site: &Site) -> String {
             let names: Vec<_> = peer.origins.iter().map(|origin| origin.name()).collect();
             lines.push(format!("  Extensions, {}: {}", peer.level, names.join(", ")));
         }
+        let census = site.census(zone.zone()).await;
+        lines.extend(census.processes.iter().map(|process| format!("  Running: {process}")));
+        lines.extend(
+            census.ports.iter().filter(|port| **port != PROXY_PORT).map(|port| format!("  Listening on port {port}")),
+        );
         lines.extend(container.mounts.iter().map(describe));
     }
     lines.iter().map(|line| format!("{}\n", Clean::review_line(line))).collect()

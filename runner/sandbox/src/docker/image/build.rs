@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 use picket_image::embedded;
 use picket_trust::paths::Paths;
 
-use super::{Image, RECIPE_LABEL, context, split_name, tag_for};
+use super::{Image, ImageSpec, RECIPE_LABEL, context, split_name, tag_for};
 use crate::docker::engine::{message_of, variable};
 use crate::{Engine, SandboxError};
 
@@ -17,10 +17,32 @@ const OFFICIAL_DEBIAN: &str = "debian:trixie-slim";
 /// Engines keep these build arguments out of an image and its history.
 const PROXY_VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "no_proxy"];
 const LINES_IN_ERROR: usize = 15;
+/// A layer of its own, so that a change to `sandbox.packages` takes seconds.
+const WITH_PACKAGES: &str = "ARG BASE\nFROM $BASE\nARG PACKAGES\nRUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $PACKAGES \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb\n";
 
 impl Engine {
-    /// Lays the runtime over `base`, or over Debian. `progress` gets each line of the build's log.
+    /// Builds what is missing of the image. `progress` gets each line of the build's log.
     pub async fn build_image(
+        &self,
+        paths: &Paths,
+        wanted: &ImageSpec,
+        progress: &(dyn Fn(&str) + Sync),
+    ) -> Result<Image, SandboxError> {
+        let image = match self.runtime_image(wanted.base.as_deref()).await {
+            Err(SandboxError::ImageMissing { .. }) => {
+                self.build_runtime(paths, wanted.base.as_deref(), progress).await?
+            }
+            found => found?,
+        };
+        let Some(tag) = wanted.tag_over(&image) else { return Ok(image) };
+        let arguments = [("BASE", image.id), ("PACKAGES", wanted.packages.clone())];
+        self.build(&tag, context::of_one_file(WITH_PACKAGES)?, arguments, progress).await
+    }
+
+    /// Lays the runtime over `base`, or over Debian.
+    async fn build_runtime(
         &self,
         paths: &Paths,
         base: Option<&str>,
@@ -39,14 +61,24 @@ impl Engine {
             None => self.fetch(OFFICIAL_DEBIAN, progress).await?,
         };
 
-        let mut arguments = proxies();
+        let arguments = [("DEBIAN", debian.id.clone()), ("BASE", base.as_ref().unwrap_or(&debian).id.clone())];
+        self.build(&tag_for(&recipe.digest, base.as_ref()), context::archive(&recipe, paths)?, arguments, progress)
+            .await
+    }
+
+    async fn build(
+        &self,
+        tag: &str,
+        context: Vec<u8>,
+        own: [(&str, String); 2],
+        progress: &(dyn Fn(&str) + Sync),
+    ) -> Result<Image, SandboxError> {
+        let (mut arguments, recipe) = (proxies(), embedded::recipe());
         // A proxy may be on the host's loopback, and an engine with no bridge gives a build no other way out.
         let on_host = !arguments.is_empty() || self.api.inspect_network("bridge", None).await.is_err();
-        arguments.insert("DEBIAN".to_owned(), debian.id.clone());
-        arguments.insert("BASE".to_owned(), base.as_ref().unwrap_or(&debian).id.clone());
-        let tag = tag_for(&recipe.digest, base.as_ref());
+        arguments.extend(own.map(|(name, value)| (name.to_owned(), value)));
         let mut options = BuildImageOptionsBuilder::new()
-            .t(&tag)
+            .t(tag)
             .buildargs(&arguments)
             .labels(&HashMap::from([(RECIPE_LABEL, recipe.digest.as_str())]))
             .rm(true)
@@ -55,7 +87,7 @@ impl Engine {
             options = options.networkmode("host");
         }
 
-        let context = bollard::body_full(context::archive(&recipe, paths)?.into());
+        let context = bollard::body_full(context.into());
         let mut steps = self.api.build_image(options.build(), None, Some(context));
         let mut last_lines = VecDeque::new();
         while let Some(step) = steps.next().await {
@@ -70,7 +102,7 @@ impl Engine {
             }
             last_lines.drain(..last_lines.len().saturating_sub(LINES_IN_ERROR));
         }
-        self.require(&tag).await
+        self.require(tag).await
     }
 
     /// An image, pulled first if the engine lacks it.

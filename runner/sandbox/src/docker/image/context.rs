@@ -29,6 +29,11 @@ pub(super) fn archive(recipe: &Bundle, paths: &Paths) -> Result<Vec<u8>, FileErr
     pack(files.chain(host)).map_err(FileError::writing(Path::new("the build context")))
 }
 
+pub(super) fn of_one_file(dockerfile: &str) -> Result<Vec<u8>, FileError> {
+    pack([("Dockerfile", dockerfile.as_bytes())].into_iter())
+        .map_err(FileError::writing(Path::new("the build context")))
+}
+
 fn pack<'a>(files: impl Iterator<Item = (&'a str, &'a [u8])>) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, bytes) in files {

@@ -3,8 +3,11 @@
 mod build;
 mod context;
 
+use std::collections::BTreeSet;
+
 use bollard::query_parameters::{ListImagesOptionsBuilder, TagImageOptionsBuilder};
 use picket_image::embedded;
+use picket_policy::SandboxPolicy;
 use sha2::{Digest, Sha256};
 
 use crate::docker::engine::is_not_found;
@@ -14,10 +17,42 @@ pub use context::npm_registries;
 const REPOSITORY: &str = "picket-sandbox";
 const RECIPE_LABEL: &str = "picket.recipe";
 
+/// What policy wants of the image.
+#[derive(Clone, Debug, Default)]
+pub struct ImageSpec {
+    pub base: Option<String>,
+    /// Sorted, and parted by spaces.
+    packages: String,
+}
+
+impl ImageSpec {
+    pub fn of(policy: &SandboxPolicy) -> Self {
+        let packages: BTreeSet<_> = policy.packages.iter().map(|name| name.value.to_string()).collect();
+        Self {
+            base: policy.image.as_ref().map(|image| image.value.clone()),
+            packages: Vec::from_iter(packages).join(" "),
+        }
+    }
+
+    /// The name of `image` with the packages, if there are any.
+    fn tag_over(&self, image: &Image) -> Option<String> {
+        let digest = || hex::encode(&Sha256::digest(format!("{} {}", image.id, self.packages))[..6]);
+        (!self.packages.is_empty()).then(|| format!("{REPOSITORY}:{}-{}", embedded::recipe().digest, digest()))
+    }
+}
+
 impl Engine {
-    /// The image for `base` (policy's `sandbox.image`), or [`SandboxError::ImageMissing`]. A base that already has
-    /// this recipe's layer is used as it is.
-    pub async fn image(&self, base: Option<&str>) -> Result<Image, SandboxError> {
+    /// Fails with [`SandboxError::ImageMissing`] until it is built.
+    pub async fn image(&self, wanted: &ImageSpec) -> Result<Image, SandboxError> {
+        let image = self.runtime_image(wanted.base.as_deref()).await?;
+        match wanted.tag_over(&image) {
+            Some(tag) => self.require(&tag).await,
+            None => Ok(image),
+        }
+    }
+
+    /// Picket's layer over `base`. A base that already has it is used as it is.
+    async fn runtime_image(&self, base: Option<&str>) -> Result<Image, SandboxError> {
         let recipe = embedded::recipe().digest;
         let base = match base {
             Some(name) => Some(self.require(name).await?),

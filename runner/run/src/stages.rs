@@ -1,0 +1,155 @@
+//! Which of a run's workspaces are staged, and in which stage.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use picket_changes::{Changes, Scope, Staged};
+use picket_policy::WorkspaceMode;
+use picket_sandbox::workspace::{Workspace, is_in_use};
+use picket_trust::files::{Beneath, FileError};
+use picket_trust::tree::printable;
+use picket_trust::user::{Notice, Question, Severity, Topic};
+use picket_trust::view::View;
+
+use crate::Place;
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::run::Setting;
+
+const MOST_NAMED: usize = 5;
+
+#[derive(Default)]
+pub(crate) struct Stages {
+    /// By workspace. With no name, a new stage gets one.
+    chosen: Mutex<BTreeMap<PathBuf, Option<String>>>,
+    opened: Mutex<Vec<Opened>>,
+}
+
+struct Opened {
+    staged: Arc<Staged>,
+    /// The workspace as a live run has it.
+    live: View,
+    is_unnamed: bool,
+}
+
+impl Stages {
+    pub fn choose(&self, workspace: &Path, name: Option<String>) {
+        self.chosen.lock().insert(workspace.to_owned(), name);
+    }
+
+    pub fn is_chosen(&self, workspace: &Path) -> bool {
+        self.chosen.lock().contains_key(workspace)
+    }
+}
+
+impl Setting {
+    /// From now on the folder is opened in the stage that the session has run in. Says whether that is a change.
+    pub fn follow_session(&self, session: &str, cwd: &Path) -> Result<bool> {
+        let workspace = Workspace::of(cwd, &self.paths)?;
+        let root = workspace.root.root();
+        let Some(name) = Changes::of(&self.paths, root).stage_of(session)? else { return Ok(false) };
+        if self.options.stage.as_ref().is_some_and(Option::is_some) || self.stage_name_of(root).as_ref() == Some(&name)
+        {
+            return Ok(false);
+        }
+        self.stages.choose(root, Some(name));
+        Ok(true)
+    }
+
+    fn stage_name_of(&self, workspace: &Path) -> Option<String> {
+        self.stages.chosen.lock().get(workspace).cloned().flatten().or_else(|| self.options.stage.clone().flatten())
+    }
+
+    /// Makes the stage, if need be. Blocks.
+    pub(crate) fn open_stage(&self, plan: &Plan) -> Result<Arc<Staged>> {
+        let root = plan.view().root().root();
+        let (name, opened) = (self.stage_name_of(root), &mut *self.stages.opened.lock());
+        if let Some(open) =
+            opened.iter().find(|it| it.live.root().root() == root && Some(&it.staged.name) == name.as_ref())
+        {
+            return Ok(open.staged.clone());
+        }
+        let live = plan.inputs.place.live_view(plan.policy())?;
+        let mut changes = Changes::of(&self.paths, root);
+        let staged =
+            changes.open_stage(name.as_deref(), &live, &Scope::of(&live, &self.paths)?, !self.options.ephemeral)?;
+        // The working folder may be one that no stage copies.
+        let (copy, inner) = (Beneath::open(&staged.folders[0].1)?, live.relative(plan.cwd()));
+        copy.dir().create_dir_all(Path::new(".").join(inner)).map_err(FileError::writing(&copy.root().join(inner)))?;
+
+        let mut text = match staged.skipped {
+            Some(_) => format!("This run works in the new stage {}, and changes none of your files.", staged.name),
+            None => format!("This run goes on in the stage {}.", staged.name),
+        };
+        if let Some(skipped) = staged.skipped.as_ref().filter(|skipped| !skipped.is_empty()) {
+            text += &format!(" It lacks {}.", named(skipped));
+        }
+        changes.take_reports().into_iter().chain([text]).for_each(|text| self.inform(text));
+        self.stages.choose(root, Some(staged.name.clone()));
+        let staged = Arc::new(staged);
+        opened.push(Opened { staged: staged.clone(), live, is_unnamed: name.is_none() });
+        Ok(staged)
+    }
+
+    /// Says what each stage holds, once no zone is left. One that nobody named and nothing changed goes. Blocks.
+    pub(crate) fn leave_stages(&self) -> Result<()> {
+        let opened = std::mem::take(&mut *self.stages.opened.lock());
+        for Opened { staged, live, is_unnamed } in opened {
+            let (name, mut changes) = (staged.name.clone(), Changes::of(&self.paths, live.root().root()));
+            drop(staged);
+            let files = changes.files_of_stage(&name, &live, &Scope::of(&live, &self.paths)?)?;
+            if is_unnamed
+                && files.is_empty()
+                && changes.has_its_first_refs(&name, &live)?
+                && changes.drop_stage(&name).is_ok()
+            {
+                self.inform(format!("Nothing has changed in the stage {name}, so it is gone."));
+                continue;
+            }
+            let count = files.len();
+            self.inform(format!("Files changed in the stage {name}: {count}. See `pi changes diff {name}`, and take them with `pi changes apply {name}`."));
+            let mut left = self.left.lock();
+            left.files.extend(files.into_iter().flat_map(|file| [file.old_path, file.path]));
+            left.stage = Some(name);
+        }
+        Ok(())
+    }
+
+    /// Two live sessions edit the same files, and each one's undo takes back the other's work too.
+    pub(crate) async fn offer_stage_if_shared(&self, place: &Place) {
+        let root = &place.workspace.root;
+        if place.base.sandbox.workspace.value != WorkspaceMode::Write || !is_in_use(&self.paths, root) {
+            return;
+        }
+        let news = "Another session is working on this workspace's files.";
+        if !self.is_interactive() {
+            return self.front.user.warn(Topic::Sandbox, format!("{news} With --stage, each gets a copy of its own."));
+        }
+        let question = Question {
+            topic: Topic::Sandbox,
+            asker: None,
+            title: format!("{news} Work in a staged copy?"),
+            detail: "In a stage, your files stay as they are until you apply its changes.".to_owned(),
+            choices: vec!["Work on the same files".to_owned(), "Work in a staged copy".to_owned()],
+            safe_choice: 1,
+        };
+        if self.front.user.choose(question).await == Some(1) {
+            self.stages.choose(root.root(), None);
+        }
+    }
+
+    fn inform(&self, text: String) {
+        self.front.user.tell(Notice { topic: Topic::Sandbox, severity: Severity::Info, text });
+    }
+}
+
+/// The first few paths.
+pub(crate) fn named(paths: &[PathBuf]) -> String {
+    let names: Vec<_> = paths.iter().take(MOST_NAMED).map(printable).collect();
+    match paths.len() - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
+}
