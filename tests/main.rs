@@ -20,6 +20,7 @@ mod packages;
 mod policy;
 mod profiles;
 mod resources;
+mod rollout;
 mod samples;
 mod sandbox;
 mod sessions;

@@ -11,7 +11,7 @@ use crate::support::servers::{Server, file_in, git_repositories, status, text};
 use crate::support::world::{World, assert_contains, assert_lacks};
 
 /// A world whose npm uses a registry of the test's own.
-fn with_registry() -> (World, Server) {
+pub fn with_registry() -> (World, Server) {
     let world = World::new();
     let root = world.root.join("registry");
     let registry = Server::http(move |seen| file_in(&root, seen));
@@ -44,7 +44,7 @@ fn publish(world: &World, registry: &Server, mut manifest: Value) {
 }
 
 /// Runs a prompt, and returns the tools on offer as JSON text together with standard error.
-fn loaded(world: &World, args: &[&str]) -> String {
+pub fn loaded(world: &World, args: &[&str]) -> String {
     let server = world.script([Reply::text("ok")]);
     let outcome = world.pi(&[args, &["-p", "--no-builtin-tools", "x"]].concat()).ok();
     format!("{}\n{}", server.last_request().body["tools"], outcome.stderr)

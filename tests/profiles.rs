@@ -126,7 +126,7 @@ fn a_profile_expires() {
 #[test]
 fn signing_names_bad_input_and_takes_a_passphrase() {
     let world = signed();
-    sign(&world, "lead.pub").fails("not an OpenSSH private key");
+    sign(&world, "team/policy.toml").fails("not an OpenSSH key");
     sign(&world, "missing").fails("no such file");
     world.pi(&["profile", "use", "team", "--signer", "lead"]).fails("Give its .pub file");
     world.sh("cp lead team/key");

@@ -8,6 +8,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::audit::Collector;
+use crate::budget::{Dollars, Period};
 use crate::rule::WrittenRule;
 use crate::{
     Cpus, ExtraMount, Level, Memory, NamePattern, Published, RequiredProfile, Secret, SystemPackage, Table, Toolchain,
@@ -66,6 +68,7 @@ macro_rules! with_tables {
             pub models: Models,
             pub tools: Tools,
             pub extensions: Extensions,
+            pub budget: Budget,
         }
     };
 }
@@ -80,6 +83,8 @@ with_tables! {
         pub lock: Vec<At<Table>>,
         /// System layer only.
         pub profile: Option<At<RequiredProfile>>,
+        /// Not in the project layer.
+        pub audit: Option<At<Audit>>,
         /// Tables for one project, by its root folder. Not in the project layer.
         #[schemars(with = "BTreeMap<String, Tables>")]
         pub projects: BTreeMap<Spanned<String>, Tables>,
@@ -103,6 +108,7 @@ impl Document {
             models: take(&mut self.models),
             tools: take(&mut self.tools),
             extensions: take(&mut self.extensions),
+            budget: take(&mut self.budget),
         }
     }
 }
@@ -157,12 +163,38 @@ pub(crate) struct Network {
     pub unlisted: Option<At<Unlisted>>,
 }
 
+/// What one run may use up, with its child sessions and its extensions' own model calls.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Budget {
+    /// Requests to a model.
+    pub turns: Option<At<NonZeroU32>>,
+    /// US dollars.
+    pub cost: Option<At<Dollars>>,
+    /// A length of time, such as "30m".
+    pub time: Option<At<Period>>,
+}
+
+/// How long the audit log is kept, and where it is sent.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Audit {
+    /// How long records are kept, such as "90d". By default, for ever.
+    pub keep: Option<At<Period>>,
+    /// The URL of an OpenTelemetry collector that gets every record, as OTLP over HTTP.
+    pub otlp: Option<At<Collector>>,
+    /// Whether the collector gets tools' inputs too.
+    pub inputs: Option<At<bool>>,
+}
+
 /// How far projects can be trusted.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Trust {
     /// The highest level that a project gets.
     pub max: Option<At<Level>>,
+    /// OpenSSH public keys. Content that one of them signed loads with no prompt. System and team layers only.
+    pub signers: Vec<At<String>>,
 }
 
 /// Which models can be called.
@@ -189,6 +221,7 @@ pub(crate) struct Tools {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Extensions {
-    /// Patterns over package sources and paths. When set, no other personal extension loads.
+    /// Patterns over package sources and paths. When set, no other personal extension or package loads. Under a
+    /// lock, it binds projects too.
     pub allow: Option<At<Vec<NamePattern>>>,
 }

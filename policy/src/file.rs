@@ -31,19 +31,18 @@ impl PolicyFile {
     /// `path` is what errors and sources call the file.
     pub fn parse(layer: Layer, path: &Path, text: &str) -> Result<Self, PolicyError> {
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        let mut file = Self {
-            layer,
-            path: path.to_owned(),
-            line_starts,
-            document: Document::default(),
-            tables: Tables::default(),
-        };
+        let mut file = Self { line_starts, ..Self::empty(layer, path) };
         file.document = toml::from_str(text).map_err(|error| file.explain(&error, text))?;
         file.tables = file.document.take_tables();
         file.check_version(file.document.version.as_ref())?;
         file.check_layer()?;
         [&file.tables].into_iter().chain(file.document.projects.values()).try_for_each(|tables| file.check(tables))?;
         Ok(file)
+    }
+
+    pub(crate) fn empty(layer: Layer, path: &Path) -> Self {
+        let (document, tables, line_starts) = Default::default();
+        Self { layer, path: path.to_owned(), document, tables, line_starts }
     }
 
     /// The file's `network.allow` entries. In the project layer, they are the requests that a review shows.
@@ -98,12 +97,15 @@ impl PolicyFile {
     }
 
     fn check_layer(&self) -> Result<(), PolicyError> {
-        let Document { lock, profile, projects, .. } = &self.document;
+        let Document { lock, profile, projects, audit, .. } = &self.document;
         if let Some(lock) = lock.first().filter(|_| self.layer > Layer::Team) {
             return Err(self.error(lock.offset(), "only the system and team layers can lock. Remove `lock`"));
         }
         if let Some(profile) = profile.as_ref().filter(|_| self.layer != Layer::System) {
             return Err(self.error(profile.offset(), "only the system layer can require a profile. Remove `[profile]`"));
+        }
+        if let Some(audit) = audit.as_ref().filter(|_| self.layer == Layer::Project) {
+            return Err(self.error(audit.offset(), "a project has no say over the audit log. Remove `[audit]`"));
         }
         for key in projects.keys() {
             let root = Path::new(key.get_ref());
@@ -126,6 +128,9 @@ impl PolicyFile {
         }
         if let Some(tool) = tables.tools.approved.first().filter(|_| self.layer != Layer::User) {
             return Err(self.error(tool.offset(), "only the user's layer can approve a tool. Remove `approved`"));
+        }
+        if let Some(signer) = tables.trust.signers.first().filter(|_| self.layer > Layer::Team) {
+            return Err(self.error(signer.offset(), "only the system and team layers name signers. Remove `signers`"));
         }
         let mut names = [&tables.sandbox.image, &tables.sandbox.runtime].into_iter().flatten();
         let is_name = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic());

@@ -4,11 +4,14 @@
 //! [`Policy`] is the layers merged, and a [`Verdict`] is its answer about a connection, a tool or a model.
 
 mod address;
+mod audit;
+mod budget;
 mod decide;
 mod document;
 mod file;
 mod grant;
 mod host;
+mod lint;
 mod listing;
 mod merge;
 mod network;
@@ -23,6 +26,8 @@ mod verdict;
 mod zone;
 
 pub use address::AddressClass;
+pub use audit::{AuditPolicy, Collector};
+pub use budget::{Budget, Dollars, Period};
 pub use document::json_schema;
 pub use file::{PolicyError, PolicyFile};
 pub use grant::{EditError, Grant};

@@ -36,9 +36,12 @@ impl Policy {
             network,
             secrets,
             max_trust,
+            trust_signers,
             models,
             tools,
             extensions,
+            budget,
+            audit,
             locks,
             required_profiles,
             ignored: _,
@@ -70,6 +73,13 @@ impl Policy {
         rows.all("network.unlisted", [&network.unlisted]);
         secrets.iter().for_each(|(name, secret)| rows.all(&format!("secrets.{name}"), [secret]));
         rows.all("trust.max", [max_trust]);
+        rows.all("trust.signers", trust_signers);
+        rows.all("budget.turns", &budget.turns);
+        rows.all("budget.cost", &budget.cost);
+        rows.all("budget.time", &budget.time);
+        rows.all("audit.keep", &audit.keep);
+        rows.all("audit.otlp", &audit.otlp);
+        rows.all("audit.inputs", &audit.inputs);
         rows.all("tools.ask", &tools.ask);
         rows.all("tools.deny", &tools.deny);
         rows.all("tools.approved", &tools.approved);

@@ -10,6 +10,7 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use crate::budget::Budget;
 use crate::document::{self, At, Tables};
 use crate::rule::WrittenRule;
 use crate::value::joined;
@@ -108,6 +109,15 @@ impl Policy {
         grants.iter().filter_map(file).fold(self, add)
     }
 
+    /// Adds `--max-turns`, `--max-cost` and `--timeout`. Under a lock they can only tighten.
+    pub fn add_budget(&mut self, flags: Budget) {
+        let (table, bound) = (Table::Budget, self.lock_reason(Table::Budget));
+        let mut merge =
+            Merge { file: &PolicyFile::empty(Layer::User, Path::new("")), table, bound, ignored: Vec::new() };
+        merge.budget(&mut self.budget, flags);
+        self.ignored.append(&mut merge.ignored);
+    }
+
     /// Allows hosts that the user named on the command line, wherever they resolve, unless `network` is locked.
     #[must_use]
     pub fn with_named_hosts(mut self, hosts: &[HostPattern]) -> Self {
@@ -135,6 +145,9 @@ impl Policy {
             let scope = if root == place.workspace { Scope::Here } else { Scope::Above };
             self.add_tables(file, tables, place.home, requests, scope);
         }
+        if let Some(audit) = &file.document.audit {
+            self.merging(file, Scope::Here, Table::Audit, |merge, policy| merge.audit(policy, audit.value()));
+        }
         // A file's locks bind only the files below it.
         for lock in &file.document.lock {
             self.locks.entry(*lock.value()).or_insert_with(|| file.source(lock.offset()));
@@ -145,7 +158,7 @@ impl Policy {
     }
 
     fn add_tables(&mut self, file: &PolicyFile, tables: &Tables, home: &Path, requests: Requests, scope: Scope) {
-        let Tables { sandbox, network, secrets, trust, models, tools, extensions } = tables;
+        let Tables { sandbox, network, secrets, trust, models, tools, extensions, budget } = tables;
         self.merging(file, scope, Table::Sandbox, |merge, policy| merge.sandbox(policy, sandbox, home));
         self.merging(file, scope, Table::Network, |merge, policy| merge.network(policy, network, requests));
         self.merging(file, scope, Table::Secrets, |merge, policy| {
@@ -154,7 +167,8 @@ impl Policy {
             }
         });
         self.merging(file, scope, Table::Trust, |merge, policy| {
-            merge.limit("max", &mut policy.max_trust, merge.one(&trust.max))
+            merge.limit("max", &mut policy.max_trust, merge.one(&trust.max));
+            merge.grants("signers", &mut policy.trust_signers, merge.all(&trust.signers));
         });
         self.merging(file, scope, Table::Models, |merge, policy| {
             merge.allow_list(&mut policy.models, &models.allow, home)
@@ -166,6 +180,11 @@ impl Policy {
         });
         self.merging(file, scope, Table::Extensions, |merge, policy| {
             merge.extensions(policy, extensions, home);
+        });
+        self.merging(file, scope, Table::Budget, |merge, policy| {
+            let document::Budget { turns, cost, time } = budget;
+            let written = Budget { turns: merge.one(turns), cost: merge.one(cost), time: merge.one(time) };
+            merge.budget(&mut policy.budget, written);
         });
     }
 
@@ -233,10 +252,7 @@ impl Merge<'_> {
         self.limit("workspace", &mut merged.workspace, self.one(workspace));
         self.limit("memory", &mut merged.memory, self.one(memory));
         self.limit("pids", &mut merged.pids, self.one(pids).map(|pids| pids.map(u32::from)));
-        match &mut merged.cpus {
-            Some(current) => self.limit("cpus", current, self.one(cpus)),
-            unlimited => *unlimited = self.one(cpus),
-        }
+        self.limit_if_any("cpus", &mut merged.cpus, self.one(cpus));
         restrict(&mut merged.hide, self.all(hide));
         restrict(&mut merged.protect, self.all(protect));
         restrict(&mut merged.private, self.all(private).into_iter().map(|path| path.map(WorkspacePattern::rooted)));
@@ -294,6 +310,23 @@ impl Merge<'_> {
         }
     }
 
+    fn budget(&mut self, merged: &mut Budget, Budget { turns, cost, time }: Budget) {
+        self.limit_if_any("turns", &mut merged.turns, turns);
+        self.limit_if_any("cost", &mut merged.cost, cost);
+        self.limit_if_any("time", &mut merged.time, time);
+    }
+
+    fn audit(&mut self, policy: &mut Policy, document::Audit { keep, otlp, inputs }: &document::Audit) {
+        let (merged, keep) = (&mut policy.audit, self.one(keep));
+        // To keep records longer is the tighter rule.
+        match merged.keep.as_ref().zip(keep.as_ref()) {
+            Some((current, new)) if new.value > current.value => merged.keep = keep,
+            _ => self.choice("keep", &mut merged.keep, keep),
+        }
+        self.choice("otlp", &mut merged.otlp, self.one(otlp));
+        self.choice("inputs", &mut merged.inputs, self.one(inputs));
+    }
+
     fn allow_list(&self, list: &mut AllowList, written: &Option<At<Vec<NamePattern>>>, home: &Path) {
         let expanded = |patterns: Vec<NamePattern>| patterns.into_iter().map(|name| name.with_home(home)).collect();
         let lists = if self.bound.is_some() { &mut list.each_of } else { &mut list.any_of };
@@ -322,8 +355,21 @@ impl Merge<'_> {
         }
     }
 
+    /// A limit that does not exist until a layer sets it.
+    fn limit_if_any<T: PartialOrd + Display>(
+        &mut self,
+        key: &str,
+        current: &mut Option<Sourced<T>>,
+        new: Option<Sourced<T>>,
+    ) {
+        match current {
+            Some(current) => self.limit(key, current, new),
+            unlimited => *unlimited = new,
+        }
+    }
+
     /// A value that no other is tighter than.
-    fn choice(&mut self, key: &str, current: &mut Option<Sourced<String>>, new: Option<Sourced<String>>) {
+    fn choice<T: PartialEq + Display>(&mut self, key: &str, current: &mut Option<Sourced<T>>, new: Option<Sourced<T>>) {
         match new {
             Some(new) if self.bound.is_none() => *current = Some(new),
             Some(new) if current.as_ref().is_none_or(|current| current.value != new.value) => self.ignore(key, new),

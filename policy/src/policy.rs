@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::audit::AuditPolicy;
+use crate::budget::Budget;
 use crate::{
     Cpus, ExtraMount, Level, Memory, NamePattern, NetworkRule, Published, RequiredProfile, Secret, SecretSource,
     Source, Sourced, SystemPackage, Table, Toolchain, Unlisted, Variable, WorkspaceMode, WorkspacePattern,
@@ -15,9 +17,13 @@ pub struct Policy {
     pub secrets: BTreeMap<Variable, Sourced<Secret>>,
     /// The highest level that a project gets.
     pub max_trust: Sourced<Level>,
+    /// The keys whose signature approves a project's content.
+    pub trust_signers: Vec<Sourced<String>>,
     pub models: AllowList,
     pub tools: ToolPolicy,
     pub extensions: AllowList,
+    pub budget: Budget,
+    pub audit: AuditPolicy,
     /// The locked tables, each with the highest layer's lock.
     pub locks: BTreeMap<Table, Source>,
     /// Each system file's demand for a team profile. The first is the one that counts.
@@ -115,9 +121,12 @@ impl Default for Policy {
             },
             secrets: BTreeMap::new(),
             max_trust: Sourced::built_in(Level::Trusted),
+            trust_signers: Vec::new(),
             models: AllowList::default(),
             tools: ToolPolicy::default(),
             extensions: AllowList::default(),
+            budget: Budget::default(),
+            audit: AuditPolicy::default(),
             locks: BTreeMap::new(),
             required_profiles: Vec::new(),
             ignored: Vec::new(),

@@ -78,6 +78,8 @@ pub enum Table {
     Models,
     Tools,
     Extensions,
+    Budget,
+    Audit,
 }
 
 impl fmt::Display for Table {
@@ -90,6 +92,8 @@ impl fmt::Display for Table {
             Self::Models => "models",
             Self::Tools => "tools",
             Self::Extensions => "extensions",
+            Self::Budget => "budget",
+            Self::Audit => "audit",
         })
     }
 }

@@ -78,8 +78,17 @@ fn a_variable_that_holds_a_secret_is_not_passed_in() {
     assert_eq!(passed.iter().map(|name| name.value.as_str()).collect::<Vec<_>>(), ["RUST_LOG"]);
 }
 
-const TABLES: [Table; 7] =
-    [Table::Sandbox, Table::Network, Table::Secrets, Table::Trust, Table::Models, Table::Tools, Table::Extensions];
+const TABLES: [Table; 9] = [
+    Table::Sandbox,
+    Table::Network,
+    Table::Secrets,
+    Table::Trust,
+    Table::Models,
+    Table::Tools,
+    Table::Extensions,
+    Table::Budget,
+    Table::Audit,
+];
 const NAMES: &[&str] = &["'a/x'", "'a/*'", "'b/*'", "'*'"];
 const PATHS: &[&str] = &["'a'", "'a/**'", "'**/x'"];
 const RULES: &[&str] = &[
@@ -129,11 +138,23 @@ fn tables(layer: Layer) -> impl Strategy<Value = String> {
         list("tools.ask", NAMES),
         list("tools.deny", NAMES),
         list("extensions.allow", NAMES),
+        one("budget.turns", &["1", "9"]),
+        one("budget.cost", &["0.5", "9"]),
+        one("budget.time", &["'1s'", "'9m'"]),
     ];
     keys.extend((layer == Layer::User).then(|| list("tools.approved", NAMES)));
-    (keys, any::<bool>()).prop_map(move |(lines, for_project)| {
+    let audit = one(
+        "audit",
+        &[
+            "{ keep = '1s' }",
+            "{ keep = '9d', otlp = 'https://a.example' }",
+            "{ otlp = 'https://b.example', inputs = true }",
+        ],
+    );
+    (keys, audit, any::<bool>()).prop_map(move |(lines, audit, for_project)| {
         let header = if for_project && layer != Layer::Project { "[projects.'~/src/shop']\n" } else { "" };
-        lines.into_iter().flatten().fold(header.to_owned(), |text, line| text + &line)
+        let start = audit.filter(|_| layer != Layer::Project).unwrap_or_default() + header;
+        lines.into_iter().flatten().fold(start, |text, line| text + &line)
     })
 }
 
@@ -226,6 +247,23 @@ fn granted(policy: &Policy, table: Table) -> Vec<String> {
         Table::Models => {
             names.iter().for_each(|name| note(name.to_string(), policy.model(&name[..1], &name[2..]).decision))
         }
+        Table::Budget => {
+            let budget = &policy.budget;
+            note("5 turns".into(), holds(budget.turns.as_ref().is_none_or(|turns| turns.value.get() >= 5)));
+            note("5 dollars".into(), holds(budget.cost.as_ref().is_none_or(|cost| cost.value.0 >= 5.0)));
+            note(
+                "5 seconds".into(),
+                holds(budget.time.as_ref().is_none_or(|time| time.value.duration().as_secs() >= 5)),
+            );
+            note("no end".into(), holds(budget.turns.is_none() || budget.cost.is_none() || budget.time.is_none()));
+        }
+        Table::Audit => {
+            note(policy.canonical_text_of("audit.otlp") + &policy.canonical_text_of("audit.inputs"), Decision::Allow);
+            for age in [5, 10_000_000] {
+                let is_dropped = policy.audit.keep.as_ref().is_some_and(|keep| keep.value.duration().as_secs() < age);
+                note(format!("dropping a record of {age} seconds"), holds(is_dropped));
+            }
+        }
         Table::Tools => names.iter().for_each(|name| note(name.to_string(), policy.tool(name).decision)),
         Table::Extensions => names.iter().for_each(|name| note(name.to_string(), policy.extension(name).decision)),
     }
@@ -281,10 +319,10 @@ proptest! {
 /// The properties above would also hold for a probe that sees nothing.
 #[test]
 fn the_probe_sees_a_free_layer_widen_each_table() {
-    let team = "trust.max = 'denied'\nmodels.allow = []\nextensions.allow = []\ntools.ask = ['*']";
+    let team = "trust.max = 'denied'\nmodels.allow = []\nextensions.allow = []\ntools.ask = ['*']\nbudget.turns = 1";
     let user = format!(
         "trust.max = 'trusted'\nmodels.allow = ['*']\nextensions.allow = ['*']\ntools.approved = ['*']\n\
-         sandbox.pids = 9999\nnetwork.forward = [22]\nsecrets.S = {}",
+         sandbox.pids = 9999\nnetwork.forward = [22]\nbudget.turns = 9\naudit.keep = '1s'\nsecrets.S = {}",
         SECRETS[0]
     );
     let (before, after) = (merged(&[(Layer::Team, team)]), merged(&[(Layer::Team, team), (Layer::User, &user)]));

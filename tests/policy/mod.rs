@@ -4,7 +4,7 @@ mod commands;
 mod files;
 mod layers;
 mod sandbox_keys;
-mod team;
+pub mod team;
 mod verdicts;
 
 use std::path::Path;

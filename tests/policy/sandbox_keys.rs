@@ -89,6 +89,8 @@ fn models_tools_extensions_and_trust_are_held_to_their_tables() {
     let mut world = World::new();
     let team = "lock = ['models', 'tools', 'extensions', 'trust']\nmodels.allow = ['test/*']\ntools.deny = ['wr*']\n\
                 extensions.allow = ['~/.pi/agent/extensions/listed.ts']\ntrust.max = 'restricted'";
+    let model = world.script([Reply::tool("write", json!({ "path": "file", "content": "x" })), Reply::text("done")]);
+    world.write(world.root.join("team/models.json"), model.models_json());
     impose(&mut world, "", team);
     world.write_agent("policy.toml", "trust.max = 'trusted'\nextensions.allow = ['*']");
     for name in ["listed", "unlisted"] {
@@ -96,7 +98,6 @@ fn models_tools_extensions_and_trust_are_held_to_their_tables() {
     }
     world.write(".pi/extensions/own.ts", "export default () => {};");
 
-    let model = world.script([Reply::tool("write", json!({ "path": "file", "content": "x" })), Reply::text("done")]);
     world.pi(&["--approve", "-p", "go"]).ok().says("unlisted.ts").says("extensions.allow");
     let tools = model.last_request().tools.clone();
     assert_eq!(["listed", "unlisted"].map(|name| tools.iter().any(|tool| tool == name)), [true, false]);

@@ -1,6 +1,5 @@
-//! The worked examples under docs/examples, run as they are written.
+//! The worked example of a team, run as it is written.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::*;
@@ -8,17 +7,16 @@ use base64::prelude::*;
 use crate::network::{audited, world_with};
 use crate::support::installed;
 use crate::support::keyring::Keyring;
-use crate::support::model::Reply;
 use crate::support::servers::{Server, git_repositories, status, text};
-use crate::support::world::{PI, World, assert_contains, assert_lacks, run};
+use crate::support::world::{PI, World, assert_contains, assert_lacks};
 
 const TOKEN: &str = "t0ken-0f-the-member";
 
-fn example(path: &str) -> PathBuf {
+pub fn example(path: &str) -> PathBuf {
     installed::repository().join("docs/examples").join(path)
 }
 
-fn put_pi_on_path(world: &mut World) {
+pub fn put_pi_on_path(world: &mut World) {
     world.set_env("PATH", format!("{}:{}", Path::new(PI).parent().unwrap().display(), std::env::var("PATH").unwrap()));
 }
 
@@ -76,28 +74,4 @@ fn a_signed_setup_lets_a_members_agent_clone_with_a_token_that_it_never_sees() {
     assert_eq!(audited(&member, "secret_used")[0]["name"], "GIT_TOKEN");
     member.pi(&["audit", "--denied"]).ok().says(&other).says("/other/app");
     assert_eq!(member.pi(&["audit", "verify", "--json"]).ok().json()["ok"], true);
-}
-
-#[test]
-fn the_ci_job_needs_no_terminal_or_keyring_and_fails_on_a_denial() {
-    let tracker = Server::https(|_| text("ticket 7"));
-    let host = tracker.host();
-    let mut world = world_with("");
-    put_pi_on_path(&mut world);
-    world.set_env("TRACKER_TOKEN", TOKEN);
-    let policy = fs::read_to_string(example("ci/policy.toml")).unwrap().replace("tracker.example.com", &host);
-    let job = world.write(world.root.join("ci/policy.toml"), policy).with_file_name("job.sh");
-    fs::copy(example("ci/job.sh"), &job).unwrap();
-    let job_that_runs = |command: String| {
-        let model = world.script([Reply::bash(&command), Reply::text("all done")]);
-        (run(world.program("sh").arg(&job).arg("go")).never_says(TOKEN), model.tool_results().remove(0).text)
-    };
-
-    let (outcome, result) = job_that_runs(format!("curl -sS -H \"Authorization: $TRACKER_TOKEN\" https://{host}/7"));
-    outcome.ok().says("all done");
-    assert_eq!((result.trim(), tracker.requests()[0].header("authorization")), ("ticket 7", TOKEN));
-
-    let (outcome, _) = job_that_runs(format!("curl -sS -X DELETE https://{host}/7"));
-    outcome.fails("--fail-on-denial").says("all done").says("DELETE /7");
-    assert_eq!(tracker.lines(), ["GET /7"]);
 }

@@ -3,6 +3,7 @@
 // Each of the two binaries uses a part.
 #![allow(dead_code, unused_imports)]
 
+pub mod collector;
 pub mod disk;
 pub mod engine;
 pub mod installed;

@@ -80,7 +80,7 @@ fn a_teams_gate_that_an_update_breaks_blocks_calls() {
     world.sh("ssh-keygen -q -t ed25519 -N '' -f ../lead");
     let publish = |code: &str| {
         world.write("../team/extensions/gate.ts", code);
-        world.pi(&["profile", "sign", "../team", "--key", "../lead"]).ok();
+        world.pi(&["profile", "sign", "../team", "--key", "../lead", "--no-load"]).ok();
         world.pi(&["profile", "use", "../team", "--signer", "../lead.pub"]).ok();
     };
     publish(&gate("forbidden"));

@@ -13,6 +13,7 @@ use picket_trust::user::Topic;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::receipt::Receipt;
 use crate::settings::SettingsStore;
 
 /// The tool whose rules bind every way to a shell.
@@ -45,9 +46,15 @@ pub struct Permit {
     tool: String,
     input: Value,
     prefix: Option<String>,
+    receipt: Receipt,
 }
 
 impl Permit {
+    /// Take it when the call starts, and tell it how the call ended.
+    pub fn receipt(&mut self) -> Receipt {
+        self.receipt.start()
+    }
+
     pub fn tool(&self) -> &str {
         &self.tool
     }
@@ -177,7 +184,8 @@ impl Admission {
             Ok(rule) => {
                 let (zone, id) = (attempt.zone, attempt.id);
                 let permit = self.permit(attempt);
-                self.record(asker, zone, id, &permit, Verdict::allowed(rule)).map(|()| permit)
+                self.record(asker, zone, id, &permit, Verdict::allowed(rule))
+                    .map(|receipt| Permit { receipt, ..permit })
             }
             Err(denial) => {
                 let (zone, id, verdict) = (attempt.zone, attempt.id, Verdict::denied(&denial.rule));
@@ -211,17 +219,29 @@ impl Admission {
 
     fn permit(&self, Attempt { tool, input, .. }: Attempt<'_>) -> Permit {
         let prefix = self.settings.get().shell_command_prefix.clone().filter(|_| tool == BASH);
-        Permit { tool: tool.to_owned(), input, prefix }
+        Permit { tool: tool.to_owned(), input, prefix, receipt: Receipt::NONE }
     }
 
-    fn record(&self, asker: Asker, zone: ZoneId, id: &str, call: &Permit, verdict: Verdict) -> Result<(), Refused> {
+    fn record(
+        &self,
+        asker: Asker,
+        zone: ZoneId,
+        id: &str,
+        call: &Permit,
+        verdict: Verdict,
+    ) -> Result<Receipt, Refused> {
         let (tool, prefix) = match asker {
             Asker::Line => ("!".to_owned(), call.prefix.clone()),
             Asker::Shell => ("sandbox shell".to_owned(), None),
             Asker::Model | Asker::Zone(_) => (call.tool.clone(), call.prefix.clone()),
         };
+        let (is_allowed, path) = (verdict.allowed, call.input["path"].as_str().map(str::to_owned));
         let event =
             Event::ToolCall { zone, tool: tool.clone(), id: id.into(), input: call.input.clone(), prefix, verdict };
-        self.audit.record(event).map_err(|cause| Refused::Unlogged { tool, cause })
+        match self.audit.record_numbered(event) {
+            Ok(number) if is_allowed => Ok(Receipt::new(&self.audit, zone, tool, number, path)),
+            Ok(_) => Ok(Receipt::NONE),
+            Err(cause) => Err(Refused::Unlogged { tool, cause }),
+        }
     }
 }

@@ -10,6 +10,7 @@ pub mod extensions;
 pub mod host_files;
 pub mod inference;
 pub mod packages;
+pub mod receipt;
 pub mod resources;
 pub mod session;
 pub mod settings;

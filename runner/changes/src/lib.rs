@@ -47,7 +47,7 @@ pub use error::ChangesError;
 pub use patch::{FileChange, Status};
 pub use retention::sweep;
 pub use scope::{GENERATED, OFTEN_GENERATED, Scope};
-pub use stage::{Staged, check_name};
+pub use stage::{StageState, Staged, check_name};
 use store::Store;
 pub use transaction::Written;
 pub use undo::{Direction, Undone};

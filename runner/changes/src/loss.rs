@@ -168,17 +168,27 @@ impl Inquiry<'_, '_> {
             }
         }
         kept.dropped = sought.into_iter().map(|(name, _)| name.iter().skip(2).collect()).collect();
-        // A stash that was popped has come back as changes to files.
         let mut stashes = |tree| {
-            Ok::<_, crate::ChangesError>(
-                self.reader.content(tree, &repository.common.join("logs/refs/stash"))?.map_or(0, |log| log.len()),
-            )
+            let log = self.reader.content(tree, &repository.common.join("logs/refs/stash"))?.unwrap_or_default();
+            let entries = log.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').nth(1));
+            Ok::<BTreeSet<_>, crate::ChangesError>(entries.filter_map(|id| ObjectId::from_hex(id).ok()).collect())
         };
-        let has_file_changes =
-            self.changes.iter().any(|it| it.to.is_some() && git_state::part(&it.path, self.roots).is_none());
-        if stashes(self.after)? < stashes(self.before)? && !has_file_changes {
+        let (before, after) = (stashes(self.before)?, stashes(self.after)?);
+        if before.difference(&after).any(|stash| !self.is_popped(&mut kept.objects, repository, *stash)) {
             kept.dropped.push("the stash".into());
         }
         Ok(kept)
+    }
+
+    /// Whether the prompt has changed a file that the stash held a change to.
+    fn is_popped(&self, objects: &mut Objects, repository: &Repository, stash: ObjectId) -> bool {
+        let Ok((_, stash)) = objects.commit(stash) else { return false };
+        let mut tree_of = |parent: usize| Some(objects.commit(*stash.parents.get(parent)?).ok()?.1.tree);
+        let (base, untracked) = (tree_of(0), tree_of(2));
+        self.changes.iter().filter(|change| change.has_content()).take(MOST_FILES).any(|change| {
+            let path = repository.relative(&change.path);
+            let mut at = |tree: Option<ObjectId>| Some(objects.entry(tree?, path).ok()??.id);
+            at(Some(stash.tree)) != at(base) || at(untracked).is_some()
+        })
     }
 }

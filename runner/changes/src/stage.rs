@@ -1,5 +1,6 @@
 //! A stage's life: its making, its use by sessions, and its removal.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -27,6 +28,18 @@ pub struct Staged {
     /// For a new stage, what it lacks beside hidden files. From the workspace's root.
     pub skipped: Option<Vec<PathBuf>>,
     _in_use: File,
+}
+
+/// The files in which a stage differs from its base, at one moment. The default is a new stage's.
+#[derive(Default)]
+pub struct StageState(BTreeMap<PathBuf, Option<(Id, u16)>>);
+
+impl StageState {
+    /// From the workspace's root.
+    pub fn changed_since(&self, earlier: &Self) -> Vec<PathBuf> {
+        let paths: BTreeSet<_> = self.0.keys().chain(earlier.0.keys()).collect();
+        paths.into_iter().filter(|path| self.0.get(*path) != earlier.0.get(*path)).cloned().collect()
+    }
 }
 
 /// No name is a number, which would be a checkpoint's.
@@ -100,6 +113,16 @@ impl Changes {
         self.catalogue.stages.retain(|stage| stage.name != name);
         self.save()?;
         self.collect_garbage()
+    }
+
+    pub fn stage_state(&mut self, name: &str, scope: &Scope) -> Result<StageState> {
+        let _lock = self.lock()?;
+        let (_, changes) = self.stage_differences(name, scope)?;
+        let state = changes.iter().filter(|change| change.has_content()).filter_map(|change| {
+            let path = change.path.strip_prefix(&self.workspace).ok()?.to_owned();
+            Some((path, change.to.map(|node| (node.id, node.mode))))
+        });
+        Ok(StageState(state.collect()))
     }
 
     /// Whether its refs are still those that it started with.

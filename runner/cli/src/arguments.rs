@@ -1,9 +1,10 @@
 //! The command line's flags and their help.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use picket_models::ThinkingLevel;
-use picket_policy::Level;
+use picket_policy::{Budget, Dollars, Level, Period};
 use picket_run::Options;
 
 /// A mistake in the arguments that is found after parsing. The exit code is 2.
@@ -42,6 +43,8 @@ pub struct RunFlags {
     #[command(flatten)]
     pub sandbox: SandboxFlags,
     #[command(flatten)]
+    pub unattended: UnattendedFlags,
+    #[command(flatten)]
     pub lacking: LackingFlags,
     /// Whether `--help` was given. It is answered once the extensions' flags are known.
     #[arg(skip)]
@@ -65,7 +68,8 @@ impl RunFlags {
             system_prompt: flags.system_prompt,
             append_system_prompt: flags.append_system_prompt,
         };
-        Options { offline: flags.offline, resources, ..self.sandbox.options() }
+        let budget = Budget::of_flags(self.unattended.max_turns, self.unattended.max_cost, self.unattended.timeout);
+        Options { offline: flags.offline, resources, budget, ..self.sandbox.options() }
     }
 }
 
@@ -232,6 +236,23 @@ impl SandboxFlags {
             ..Options::default()
         }
     }
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Unattended runs")]
+pub struct UnattendedFlags {
+    /// Stop, with exit code 3, rather than make more requests to a model
+    #[arg(long, value_name = "N")]
+    max_turns: Option<NonZeroU32>,
+    /// Stop once the requests have cost this much
+    #[arg(long, value_name = "USD")]
+    max_cost: Option<Dollars>,
+    /// Stop after this long, such as 90s or 30m
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Period>,
+    /// Write the outcome there as JSON, however the run ends
+    #[arg(long, value_name = "FILE")]
+    pub result: Option<PathBuf>,
 }
 
 /// Pi's flags that do nothing here. They are parsed so that using one can say so.

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::bail;
 use async_trait::async_trait;
 use picket_agent::host_files::HostFiles;
 use picket_agent::inference::Inference;
@@ -20,11 +19,13 @@ use picket_trust::user::Topic;
 use secrecy::SecretString;
 
 use crate::arguments::{RunFlags, Usage};
+use crate::ending::{End, Ending};
 use crate::input::current_folder;
 
 pub struct Invocation {
     pub run: Arc<Run>,
     pub flags: RunFlags,
+    pub ending: Arc<Ending>,
 }
 
 #[async_trait]
@@ -47,7 +48,8 @@ impl Host for Invocation {
 
 impl Invocation {
     pub fn new(paths: &Paths, flags: RunFlags, front: Front) -> Arc<Self> {
-        Arc::new(Self { run: Run::new(paths, flags.options(), front), flags })
+        let run = Run::new(paths, flags.options(), front);
+        Arc::new(Self { ending: Ending::new(&run), run, flags })
     }
 
     pub fn chosen_session(&self) -> anyhow::Result<Session> {
@@ -68,12 +70,15 @@ impl Invocation {
         }
         self.run.audit.set_session(session.id());
         self.run.follow_session(session.id(), session.cwd())?;
-        let site = self.run.open(session.cwd(), Occasion::Startup).await?;
+        self.ending.start(session.cwd())?;
+        let site = Box::pin(self.run.open(session.cwd(), Occasion::Startup)).await?;
         let options = self.apply_flags(&site)?;
         if let Some(name) = &self.flags.session.name {
             session.set_name(name)?;
         }
-        Ok((Agent::new(site.parts.clone(), session, options, self.clone()), site))
+        let agent = Agent::new(site.parts.clone(), session, options, self.clone());
+        self.ending.listen(&agent);
+        Ok((agent, site))
     }
 
     /// The command line's prompts. Piped text and `@file` arguments go before the first.
@@ -83,6 +88,7 @@ impl Invocation {
         let cwd = current_folder()?;
         let files: Vec<_> = files.iter().map(|file| cwd.join(self.run.paths.expand(&file[1..]))).collect();
         let attached = attach(&HostFiles::for_view(site.plan().view(), &self.run.paths)?, &files).await?;
+        attached.records.into_iter().try_for_each(|record| self.run.audit.record(record))?;
         let lead = piped.map(|piped| format!("{piped}\n\n")).unwrap_or_default() + &attached.text;
         match texts.first_mut() {
             Some(first) => first.insert_str(0, &lead),
@@ -95,15 +101,9 @@ impl Invocation {
         Ok(prompts)
     }
 
-    /// Runs the mode, closes the run, and then counts denials: the last check of the workspace can add some.
-    pub async fn conclude(&self, mode: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
-        let code = self.run.closing_after(mode).await?;
-        match self.run.audit.denials() {
-            count @ 1.. if self.flags.sandbox.fail_on_denial => {
-                bail!("--fail-on-denial is set, and the run had {count} of them. See `pi audit --denied`")
-            }
-            _ => Ok(code),
-        }
+    pub async fn conclude(&self, mode: impl Future<Output = anyhow::Result<End>>) -> anyhow::Result<ExitCode> {
+        // Each layer around a future holds a copy of it, and a mode's is large.
+        self.ending.conclude(&self.flags, Box::pin(mode)).await
     }
 
     /// Where sessions are kept. A project has no say in that, so it is known before any trust decision.

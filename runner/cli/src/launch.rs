@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::{Arg, ArgAction, CommandFactory};
 use picket_agent::extensions::{ExtensionUi, FlagKind};
 use picket_run::{Front, Run};
@@ -15,9 +15,10 @@ use crate::arguments::{Mode, RunFlags, Usage};
 use crate::command_line::Cli;
 use crate::commands::list_models;
 use crate::console::Console;
+use crate::ending::End;
 use crate::input::{current_folder, on_terminal};
 use crate::invocation::Invocation;
-use crate::modes::{interactive, print, rpc};
+use crate::modes::{Stream, interactive, print, rpc};
 use crate::output;
 
 pub async fn launch(flags: RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> {
@@ -29,30 +30,53 @@ pub async fn launch(flags: RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> 
     }
     ensure!(flags.lacking.export.is_none(), "Picket has no HTML export. /export and the session file give JSONL");
     let interactive = !flags.print && on_terminal();
-    if flags.session.resume && !(interactive && flags.mode == Mode::Text) {
-        bail!(Usage("--resume picks a session on a terminal. Use --continue or --session here".to_owned()));
-    }
     match flags.mode {
-        Mode::Rpc if flags.words.iter().any(|word| word.starts_with('@')) => {
-            bail!(Usage("--mode rpc takes no @file arguments. Send files with the prompt command".to_owned()))
-        }
         Mode::Rpc => {
             let front = rpc::Front::start();
             let invocation = Invocation::new(paths, flags, headless(&front));
-            invocation.conclude(async { front.run(invocation.open(invocation.chosen_session()?).await?.0).await }).await
+            let open = async {
+                if invocation.flags.words.iter().any(|word| word.starts_with('@')) {
+                    bail!(Usage("--mode rpc takes no @file arguments. Send files with the prompt command".to_owned()))
+                }
+                Ok(invocation.open(invocation.chosen_session()?).await?.0)
+            };
+            unattended(&invocation, &front.stream, open, |agent| front.run(agent)).await
         }
         Mode::Text if interactive => interactive::run(flags, paths).await,
         Mode::Text | Mode::Json => {
             let format = if flags.mode == Mode::Json { print::Format::Json } else { print::Format::Text };
-            let (piped, front) = (print::piped_input()?, print::Front::new(format));
+            let front = print::Front::new(format);
             let invocation = Invocation::new(paths, flags, headless(&front));
-            let mode = async {
+            let open = async {
+                let piped = tokio::task::spawn_blocking(print::piped_input).await??;
                 let (agent, site) = invocation.open(invocation.chosen_session()?).await?;
-                front.run(agent, invocation.prompts(&site, piped).await?).await
+                Ok((agent, invocation.prompts(&site, piped).await?))
             };
-            invocation.conclude(mode).await
+            unattended(&invocation, &front.stream, open, |(agent, prompts)| front.run(agent, prompts)).await
         }
     }
+}
+
+/// A mode without a screen. A signal or a spent budget ends it, from before `open` on.
+async fn unattended<T, Serving: Future<Output = anyhow::Result<End>>>(
+    invocation: &Invocation,
+    stream: &Arc<Stream>,
+    open: impl Future<Output = anyhow::Result<T>>,
+    serve: impl FnOnce(T) -> Serving,
+) -> anyhow::Result<ExitCode> {
+    let mode = async {
+        if invocation.flags.session.resume {
+            bail!(Usage("--resume picks a session on a terminal. Use --continue or --session here".to_owned()));
+        }
+        let _on_budget = stream.watch(&invocation.ending).context("cannot watch for signals")?;
+        let opened = tokio::select! {
+            opened = open => opened?,
+            end = stream.stopped() => return Ok(end),
+        };
+        let served = Box::pin(serve(opened)).await;
+        stream.end().or_else(|| invocation.run.ledger.spent().map(End::Spent)).map_or(served, Ok)
+    };
+    invocation.conclude(mode).await
 }
 
 /// A missing image is offered on the terminal, if there is one.

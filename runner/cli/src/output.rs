@@ -1,5 +1,6 @@
 //! What commands print. Everything passes through the cleaner, and a closed pipe is not a crash.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
@@ -32,16 +33,23 @@ pub fn line(text: impl AsRef<str>) {
 }
 
 pub fn json(value: &impl Serialize) -> serde_json::Result<()> {
-    // JSON allows DEL and the C1 controls unescaped, and a terminal would obey them.
+    let _ = writeln!(io::stdout(), "{}", without_controls(&serde_json::to_string_pretty(value)?));
+    Ok(())
+}
+
+/// JSON allows DEL and the C1 controls unescaped, and a terminal would obey them.
+pub fn without_controls(json: &str) -> Cow<'_, str> {
+    if json.is_ascii() && !json.contains('\u{7f}') {
+        return json.into();
+    }
     let mut text = String::new();
-    for c in serde_json::to_string_pretty(value)?.chars() {
+    for c in json.chars() {
         match c {
             '\u{7f}'..='\u{9f}' => text.push_str(&format!("\\u{:04x}", u32::from(c))),
             c => text.push(c),
         }
     }
-    let _ = writeln!(io::stdout(), "{text}");
-    Ok(())
+    text.into()
 }
 
 pub fn table<Row: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoIterator<Item = Row>) {

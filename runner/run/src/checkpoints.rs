@@ -1,4 +1,5 @@
-//! The checkpoint around each prompt in a live workspace. Prompts that overlap share one.
+//! The checkpoint around each prompt in a live workspace, and the log's record of what a prompt changed. Prompts that
+//! overlap share both.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use picket_changes::{Changes, Ended, Opened, Scope, Written};
 use picket_policy::WorkspaceMode;
 use picket_sandbox::workspace::quarantine::Quarantine;
 use picket_sandbox::workspace::{Content, Form};
-use picket_trust::audit::Audit;
+use picket_trust::audit::{Audit, Event};
 use picket_trust::paths::Paths;
 use picket_trust::user::{Topic, User};
 use tokio::sync::Mutex;
@@ -19,6 +20,8 @@ use crate::error::Result;
 use crate::ground::Ground;
 use crate::run::Setting;
 use crate::stages::named;
+
+const FILES_IN_A_RECORD: usize = 1000;
 
 /// What a run leaves behind.
 #[derive(Default)]
@@ -35,6 +38,7 @@ pub(crate) struct Checkpoints {
     state: Arc<Mutex<State>>,
     left: Arc<parking_lot::Mutex<Left>>,
     paths: Paths,
+    audit: Audit,
     user: Arc<dyn User>,
     is_interactive: bool,
 }
@@ -43,6 +47,8 @@ pub(crate) struct Checkpoints {
 struct State {
     changes: Option<Changes>,
     opened: Option<(Opened, Arc<Ground>)>,
+    /// In place of a checkpoint, while a prompt is under way in a stage.
+    staged: Option<Arc<Ground>>,
     previous: Option<Ended>,
     unstored: Vec<PathBuf>,
 }
@@ -54,6 +60,7 @@ impl Checkpoints {
             state: Arc::default(),
             left: setting.left.clone(),
             paths: setting.paths.clone(),
+            audit: setting.audit.clone(),
             user: setting.front.user.clone(),
             is_interactive: setting.is_interactive(),
         }
@@ -62,11 +69,10 @@ impl Checkpoints {
     /// Starts the scan, and says whether it is a quick one. A workspace's first has to read every file.
     pub async fn begin(&self, ground: Option<Arc<Ground>>, prompt: &str, session: &str) -> bool {
         self.prompts.fetch_add(1, Ordering::Relaxed);
-        let Some(ground) = ground.filter(|it| it.view.policy().sandbox.workspace.value == WorkspaceMode::Write) else {
-            return true;
-        };
+        let Some(ground) = ground else { return true };
         let mut state = self.state.clone().lock_owned().await;
-        if state.opened.is_some() {
+        state.staged = ground.stage.as_ref().map(|_| ground.clone());
+        if state.opened.is_some() || ground.view.policy().sandbox.workspace.value != WorkspaceMode::Write {
             return true;
         }
         let is_new = state.changes.get_or_insert_with(|| Changes::of(&self.paths, ground.view.root().root())).is_new();
@@ -96,6 +102,12 @@ impl Checkpoints {
     /// Ends the checkpoint that is open, however many prompts are under way.
     pub async fn close(&self) {
         let state = &mut *self.state.lock().await;
+        if let Some((open, ground)) = state.staged.take().and_then(|ground| Some((ground.staged.upgrade()?, ground))) {
+            match block_in_place(|| open.take_changed(&self.paths)) {
+                Ok(files) => self.log(&ground, &files),
+                Err(error) => self.user.warn(Topic::Sandbox, format!("This prompt's changes are not recorded yet: {error}")),
+            }
+        }
         let (Some((opened, ground)), Some(changes)) = (state.opened.take(), &mut state.changes) else { return };
         // What the guard takes is no part of the prompt's work. If this fails, so does the next call.
         let _ = ground.warden.look().await;
@@ -117,7 +129,20 @@ impl Checkpoints {
             self.user.warn(Topic::Sandbox, text);
         }
         self.left.lock().files.extend(ended.files.iter().cloned());
+        self.log(&ground, &ended.files);
         state.previous = Some(ended);
+    }
+
+    fn log(&self, ground: &Ground, files: &[PathBuf]) {
+        let record = |files: &[PathBuf]| {
+            self.audit.record(Event::FilesChanged {
+                workspace: ground.view.root().root().to_string_lossy().into_owned(),
+                files: files.iter().map(|file| file.to_string_lossy().into_owned()).collect(),
+                stage: ground.stage.clone(),
+            })
+        };
+        let recorded = files.chunks(FILES_IN_A_RECORD).try_for_each(record);
+        recorded.unwrap_or_else(|error| self.user.warn(Topic::General, error.to_string()));
     }
 }
 

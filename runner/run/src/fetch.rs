@@ -1,11 +1,11 @@
 //! Fetches packages. Each step runs in a throw-away zone that can write one folder and reach one source.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use picket_agent::packages::{Owner, Package, Remote};
+use picket_agent::packages::{Locked, Owner, Package, Remote, is_commit};
 use picket_image::link::CallError;
 use picket_image::process::{self, Command};
 use picket_image::{ZoneHandle, ZoneUnavailable};
@@ -15,6 +15,7 @@ use picket_sandbox::{Access, Home, Mount, Sandbox, SandboxError, ZoneSpec, npm_r
 use picket_trust::files::{self, Beneath, FileError};
 use picket_trust::live::Live;
 use picket_trust::user::{Notice, Severity, Topic};
+use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use url::Url;
 
@@ -28,11 +29,18 @@ const STEP_LIMIT: Duration = Duration::from_secs(15 * 60);
 /// How much of a failed step's output is shown.
 const TAIL_BYTES: usize = 4000;
 
+/// Where npm keeps its lock. It prefers the first.
+const NPM_LOCKS: [&str; 2] = ["npm-shrinkwrap.json", "package-lock.json"];
+const LOCK_LIMIT: u64 = 32 << 20;
+/// A lock then names no registry, so that each member can use their own mirror.
+const PORTABLE_LOCK: [&str; 2] = ["--package-lock=true", "--omit-lockfile-registry-resolved"];
+
 /// Takes the URL and the ref. A token is a placeholder here; the host swaps it toward the hosts that it is bound to.
 const CLONE: &str = r#"
 helper='!f() { echo username=x-access-token; echo "password=${GIT_TOKEN:-$GITHUB_TOKEN}"; }; f'
 git -c credential.helper="$helper" -c advice.detachedHead=false clone --quiet -- "$1" .
 [ -z "$2" ] || git -c advice.detachedHead=false checkout --quiet "$2" --
+git rev-parse HEAD > .git/picket-commit
 "#;
 
 /// Takes the default registry without its scheme, then npm's arguments.
@@ -52,6 +60,10 @@ pub enum FetchError {
     NotHttp,
     #[error("the image's npm names no registry: {0}")]
     NoRegistry(#[from] url::ParseError),
+    #[error("the profile's packages.lock.json lacks it, or is damaged. Ask the profile's author to sign it again")]
+    NotLocked,
+    #[error("no hash fixes the content of {0}, so members could get different code. Use a registry that gives one")]
+    Unfixed(String),
     #[error("it took more than 15 minutes")]
     Slow,
     #[error("the exit code was {code}:\n{output}")]
@@ -90,6 +102,17 @@ impl Setting {
         let fetched = fetcher.install().await;
         fetcher.sandbox.close().await?;
         fetched.map_err(failing("install", package))
+    }
+
+    /// Installs the package in a folder that is thrown away, to learn what its source stands for today.
+    pub(crate) async fn resolve(&self, package: &Package, workspace: &Path, policy: &Policy) -> Result<Locked> {
+        let parent = self.paths.state().join("packages");
+        files::create_private_dir(&parent)?;
+        let store =
+            tempfile::Builder::new().prefix(".locking-").tempdir_in(&parent).map_err(FileError::writing(&parent))?;
+        let package = Package { store: store.path().to_owned(), ..package.clone() };
+        self.fetch(&package, workspace, policy).await?;
+        installed(&package).map_err(failing("lock", &package))
     }
 
     /// Deletes a fetched package.
@@ -136,7 +159,7 @@ impl Setting {
         Ok(())
     }
 
-    fn is_offline(&self) -> bool {
+    pub(crate) fn is_offline(&self) -> bool {
         let variable = std::env::var("PI_OFFLINE").unwrap_or_default().to_lowercase();
         self.options.offline || ["1", "true", "yes"].contains(&variable.as_str())
     }
@@ -154,7 +177,20 @@ impl<'a> Fetcher<'a> {
         let store = &self.package.store;
         files::create_private_dir(store)?;
         let _lock = lock(store).await?;
+        let locked = self.package.locked.as_ref();
+        // What is installed takes the old content's place only once it is whole.
+        let incoming = || tempfile::Builder::new().prefix(".incoming-").tempdir_in(store);
         match &self.package.remote {
+            Remote::Npm { .. } if let Some(locked) = locked => {
+                let (draft, store) = (incoming()?, Beneath::open(store)?);
+                let needs = locked.npm.as_ref().map(|lock| &lock["packages"][""]["dependencies"]);
+                std::fs::write(draft.path().join("package.json"), json!({ "dependencies": needs }).to_string())?;
+                self.npm_as_locked(draft.path(), locked).await?;
+                store.dir().create_dir_all("node_modules")?;
+                store.dir().remove_dir_all("node_modules")?;
+                let installed = Path::new(draft.path().file_name().unwrap_or_default()).join("node_modules");
+                Ok(store.dir().rename(installed, store.dir(), "node_modules")?)
+            }
             Remote::Npm { name, version } => {
                 let wanted = format!("{name}@{}", version.as_deref().unwrap_or("latest"));
                 self.npm(store, &["install", &wanted, "--save-exact"]).await
@@ -163,12 +199,16 @@ impl<'a> Fetcher<'a> {
                 if !matches!(url.scheme(), "http" | "https") {
                     return Err(FetchError::NotHttp);
                 }
-                // The clone takes the old one's place only once it is whole.
-                let draft = tempfile::Builder::new().prefix(".incoming-").tempdir_in(store)?;
-                let arguments = [url.as_str(), reference.as_deref().unwrap_or_default()];
-                self.step(draft.path(), std::slice::from_ref(url), CLONE, &arguments).await?;
-                if draft.path().join("package.json").symlink_metadata().is_ok() {
-                    self.npm(draft.path(), &["install", "--omit=dev"]).await?;
+                let reference = match locked {
+                    Some(locked) => locked.commit.as_deref().filter(|it| is_commit(it)).ok_or(FetchError::NotLocked)?,
+                    None => reference.as_deref().unwrap_or_default(),
+                };
+                let draft = incoming()?;
+                self.step(draft.path(), std::slice::from_ref(url), CLONE, &[url.as_str(), reference]).await?;
+                match locked {
+                    _ if draft.path().join("package.json").symlink_metadata().is_err() => {}
+                    Some(locked) => self.npm_as_locked(draft.path(), locked).await?,
+                    None => self.npm(draft.path(), &["install", "--omit=dev"]).await?,
                 }
                 let store = Beneath::open(store)?;
                 store.dir().create_dir_all(folder)?;
@@ -176,6 +216,19 @@ impl<'a> Fetcher<'a> {
                 Ok(store.dir().rename(draft.path().file_name().unwrap_or_default(), store.dir(), folder)?)
             }
         }
+    }
+
+    /// npm refuses an archive whose hash is not the lock's.
+    async fn npm_as_locked(&self, folder: &Path, locked: &Locked) -> Result<(), FetchError> {
+        let (lock, beneath) = (locked.npm.as_ref().ok_or(FetchError::NotLocked)?, Beneath::open(folder)?);
+        for name in NPM_LOCKS {
+            beneath
+                .dir()
+                .remove_file(name)
+                .or_else(|error| if files::is_absent(&error) { Ok(()) } else { Err(error) })?;
+        }
+        beneath.dir().create(NPM_LOCKS[1])?.write_all(lock.to_string().as_bytes())?;
+        self.npm(folder, &["ci", "--omit=dev"]).await
     }
 
     async fn npm(&self, folder: &Path, arguments: &[&str]) -> Result<(), FetchError> {
@@ -187,6 +240,9 @@ impl<'a> Fetcher<'a> {
         }
         let mut arguments: Vec<_> = arguments.iter().map(|&argument| argument.to_owned()).collect();
         arguments.extend(registries.iter().map(|(key, url)| format!("--{key}={url}")));
+        if self.package.owner == Owner::Team {
+            arguments.extend(PORTABLE_LOCK.map(str::to_owned));
+        }
         if is_restricted(self.package) {
             // npm would run the scripts of a dependency from git in spite of the first flag.
             arguments.extend(["--ignore-scripts", "--git=/bin/false"].map(str::to_owned));
@@ -237,6 +293,24 @@ impl<'a> Fetcher<'a> {
             return Err(FetchError::Failed { code: exit.code, output: output.trim_end().to_owned() });
         }
         Ok(output)
+    }
+}
+
+/// The lock for what has just been installed.
+fn installed(package: &Package) -> Result<Locked, FetchError> {
+    let (store, is_git) = (Beneath::open(&package.store)?, matches!(package.remote, Remote::Git { .. }));
+    let folder = if let Remote::Git { folder, .. } = &package.remote { Path::new(folder) } else { Path::new("") };
+    let commit = store.read_text(&folder.join(".git/picket-commit"))?.map(|text| text.trim().to_owned());
+    let mut locked = Locked { commit: commit.filter(|commit| is_git && is_commit(commit)), npm: None };
+    for name in NPM_LOCKS {
+        if let Some(bytes) = store.read(&folder.join(name), LOCK_LIMIT)?.filter(|_| locked.npm.is_none()) {
+            locked.npm = Some(serde_json::from_slice::<Value>(&bytes).map_err(io::Error::other)?);
+        }
+    }
+    match locked.unfixed() {
+        Some(name) => Err(FetchError::Unfixed(name.to_owned())),
+        None if is_git && locked.commit.is_none() => Err(FetchError::Unfixed(package.spec.clone())),
+        None => Ok(locked),
     }
 }
 

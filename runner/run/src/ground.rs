@@ -1,6 +1,6 @@
 //! The sandbox for one view: its back end, its covers and its guard.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use picket_policy::{Policy, ZoneId};
 use picket_sandbox::workspace::{self, Mounted};
@@ -15,6 +15,7 @@ use crate::own_code::OwnCode;
 use crate::plan::{Grants, Plan};
 use crate::run::Setting;
 use crate::site::{Purpose, Site};
+use crate::stages::Opened;
 use crate::warden::Warden;
 use crate::zones::{CodeMounts, Guarded, HomeLinks, WorkspaceMounts};
 
@@ -22,6 +23,8 @@ pub(crate) struct Ground {
     pub warden: Arc<Warden>,
     pub view: View,
     pub stage: Option<String>,
+    /// The run owns it, and may remove it while this is still held.
+    pub staged: Weak<Opened>,
     watch: AbortOnDropHandle<()>,
 }
 
@@ -37,20 +40,21 @@ impl Ground {
             OwnCode(paths).expose(view)?;
             let is_staged = view.policy().is_staged() && matches!(site.purpose, Purpose::Agent | Purpose::Shell);
             let staged = is_staged.then(|| setting.open_stage(plan)).transpose()?;
-            let stage = staged.iter().flat_map(|staged| staged.folders.clone()).collect();
+            let stage = staged.iter().flat_map(|open| open.staged.folders.clone()).collect();
             let (policy, user) = (site.policy.clone(), front.user.clone());
             let setup = workspace::Setup { view, policy, paths, ephemeral: options.ephemeral, stage, audit, user };
-            Ok::<_, RunError>((Arc::new(Mounted::prepare(setup)?), staged.map(|staged| staged.name.clone())))
+            Ok::<_, RunError>((Arc::new(Mounted::prepare(setup)?), staged))
         });
         if prepared.is_err() {
             sandbox.close().await.ok();
         }
-        let (mounted, stage) = prepared?;
+        let (mounted, staged) = prepared?;
+ let stage = staged.as_ref().map(|open| open.staged.name.clone());
         let warden = Arc::new(Warden::new(sandbox, mounted, front.user.clone()));
         let pauses = site.purpose == Purpose::Agent && !view.extent().writable.0.is_empty();
         let (watcher, prompts) = (warden.clone(), pauses.then(|| site.here.checkpoints.prompts.clone()));
         let watch = AbortOnDropHandle::new(tokio::spawn(async move { watcher.keep_watch(prompts).await }));
-        Ok(Self { warden, view: view.clone(), stage, watch })
+        Ok(Self { warden, view: view.clone(), stage, staged: staged.as_ref().map(Arc::downgrade).unwrap_or_default(), watch })
     }
 
     /// A zone that has yet to start. `env` has the values of the variables that it is granted.

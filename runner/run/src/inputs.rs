@@ -168,7 +168,7 @@ impl Inputs {
     }
 }
 
-fn revision(place: &Place) -> Option<String> {
+pub(crate) fn revision(place: &Place) -> Option<String> {
     place.team().map(|root| root.to_string_lossy().into_owned())
 }
 

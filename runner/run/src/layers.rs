@@ -28,11 +28,20 @@ impl Layers {
         let (system, extra) = system_files()?;
         let profile = Profiles::new(paths, demanding(&system, &extra)).active()?;
         let team = profile.as_ref().map(|profile| profile.policy.clone());
+        Ok(Self { profile, ..Self::around(paths, team, (system, extra))? })
+    }
+
+    /// With the policy of a profile that has yet to be signed, in place of that of the one in use.
+    pub(crate) fn with_draft(paths: &Paths, team: PolicyFile) -> Result<Self> {
+        Self::around(paths, Some(team), system_files()?)
+    }
+
+    fn around(paths: &Paths, team: Option<PolicyFile>, (system, extra): SystemFiles) -> Result<Self> {
         let user = read(Layer::User, &user_policy_path(paths))?;
         // Anybody can set a variable, so it cannot lift a file above a profile that the administrator requires.
         let is_required = system.as_ref().is_some_and(|system| system.required_profile().is_some());
         let files = if is_required { [system, team, extra, user] } else { [system, extra, team, user] };
-        Ok(Self { profile, files: files.into_iter().flatten().collect() })
+        Ok(Self { profile: None, files: files.into_iter().flatten().collect() })
     }
 
     /// The policy for the workspace whose canonical root is `workspace`, before its trust decision.
@@ -52,7 +61,9 @@ fn demanding<'a>(system: &'a Option<PolicyFile>, extra: &'a Option<PolicyFile>) 
     system.iter().chain(extra).find(|file| file.required_profile().is_some())
 }
 
-fn system_files() -> Result<(Option<PolicyFile>, Option<PolicyFile>)> {
+type SystemFiles = (Option<PolicyFile>, Option<PolicyFile>);
+
+fn system_files() -> Result<SystemFiles> {
     let named = env::var_os(EXTRA_SYSTEM_FILE).filter(|path| !path.is_empty()).map(PathBuf::from);
     let extra = named.map(|path| read(Layer::System, &path)?.ok_or(RunError::NoSystemPolicy(path)));
     Ok((read(Layer::System, Path::new(SYSTEM_FILE))?, extra.transpose()?))

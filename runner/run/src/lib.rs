@@ -21,9 +21,11 @@ mod plan;
 mod ports;
 mod probe;
 mod reconcile;
+mod rehearsal;
 mod run;
 mod site;
 mod stages;
+mod team;
 mod warden;
 mod zones;
 

@@ -8,8 +8,8 @@ use picket_policy::{ExtraMount, Policy, PolicyFile, Requests, WorkspaceMode};
 use picket_sandbox::workspace::Workspace;
 use picket_trust::files::{Beneath, FileError, is_absent};
 use picket_trust::paths::Paths;
-use picket_trust::profile::Profile;
-use picket_trust::project::{Decision, Project, Restrictions, Trust, quoted};
+use picket_trust::profile::{Profile, trust_signers};
+use picket_trust::project::{Decision, Project, Restrictions, Trust, Vouchers, quoted};
 use picket_trust::view::View;
 
 use crate::error::{Result, RunError};
@@ -24,6 +24,7 @@ pub struct Place {
     pub base: Policy,
     /// The projects that hold the working folder, outermost first. The last is that folder's own.
     pub(crate) folders: Vec<Folder>,
+    vouchers: Vouchers,
     paths: Paths,
 }
 
@@ -39,8 +40,12 @@ pub(crate) struct Folder {
 
 impl Place {
     pub fn find(cwd: &Path, paths: &Paths, trust: &Trust) -> Result<Self> {
+        Self::under(Layers::read(paths)?, cwd, paths, trust)
+    }
+
+    pub(crate) fn under(layers: Layers, cwd: &Path, paths: &Paths, trust: &Trust) -> Result<Self> {
         let workspace = Workspace::of(cwd, paths)?;
-        let (layers, root) = (Layers::read(paths)?, &workspace.root);
+        let root = &workspace.root;
         let folder = |path: &Path, workspace: &Beneath| {
             let restrictions = trust.restrictions(workspace, path)?;
             Ok::<_, RunError>(Folder {
@@ -64,8 +69,10 @@ impl Place {
             let had_config = found.restrictions.approved.is_some() || !found.restrictions.kept.is_empty();
             folders.extend((has_config || had_config || path == workspace.cwd).then_some(found));
         }
+        let base = layers.merge(paths, root.root());
         Ok(Self {
-            base: layers.merge(paths, root.root()),
+            vouchers: Vouchers { signers: trust_signers(&base)?, main_checkout: workspace.main_checkout() },
+            base,
             profile: layers.profile,
             workspace,
             folders,
@@ -199,6 +206,6 @@ impl Place {
     }
 
     pub(crate) fn project_at(&self, view: &View, folder: &Path) -> Result<Project, picket_trust::project::TrustError> {
-        Project::read(view, folder, self.base.max_trust.value, &self.paths)
+        Ok(Project::read(view, folder, self.base.max_trust.value, &self.paths)?.with_vouchers(self.vouchers.clone()))
     }
 }

@@ -94,6 +94,7 @@ impl Change<'_> {
     fn take_rules(&mut self, plan: &Arc<Plan>) -> Result<()> {
         let (site, parts, before) = (self.site, &self.site.parts, self.site.policy.get());
         site.policy.set(plan.policy().clone());
+        self.setting.ledger.limit(&plan.policy().budget);
         if !only_adds_hosts(&before, plan.policy()) {
             site.egress.hang_up();
         }
@@ -179,7 +180,7 @@ impl Change<'_> {
 
     fn wants(&self, id: ZoneId, zone: &ZonePlan) -> bool {
         match self.site.purpose {
-            Purpose::Probe => id == ZoneId::PROJECT && !zone.code.files.is_empty(),
+            Purpose::Probe => [ZoneId::PROJECT, ZoneId::TEAM].contains(&id) && !zone.code.files.is_empty(),
             Purpose::Shell if id != ZoneId::TOOLS => false,
             Purpose::Listing if zone.role != Role::Whole => false,
             _ => id == ZoneId::TOOLS || !zone.code.files.is_empty(),

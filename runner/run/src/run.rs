@@ -8,10 +8,12 @@ use futures::future::select_all;
 use parking_lot::Mutex;
 use picket_agent::admission::{Asker, Attempt, BASH, NoGates};
 use picket_agent::extensions::{Mode, Occasion};
+use picket_agent::inference::Ledger;
+use picket_agent::receipt::Receipt;
 use picket_agent::resources::ResourceFlags;
 use picket_agent::settings::SettingsStore;
 use picket_image::ZoneHandle;
-use picket_policy::{Grant, Level, Published, WorkspaceMode, ZoneId};
+use picket_policy::{Budget, Grant, Level, Published, WorkspaceMode, ZoneId};
 use picket_sandbox::Container;
 use picket_trust::approval::Approvals;
 use picket_trust::audit::Audit;
@@ -43,6 +45,7 @@ pub struct Options {
     /// `--stage`, with its name if it has one.
     pub stage: Option<Option<String>>,
     pub offline: bool,
+    pub budget: Budget,
     pub resources: ResourceFlags,
 }
 
@@ -52,6 +55,7 @@ pub struct Setting {
     pub front: Front,
     pub audit: Audit,
     pub trust: Trust,
+    pub ledger: Ledger,
     pub(crate) options: Options,
     pub(crate) approvals: Approvals,
     /// What the user has allowed for the session, each with its workspace.
@@ -64,7 +68,12 @@ pub struct Setting {
 impl Setting {
     /// The place of a run, or of a command that may start a zone.
     pub(crate) fn place(&self, cwd: &Path) -> Result<Place> {
-        let place = Place::find(cwd, &self.paths, &self.trust)?;
+        let mut place = Place::find(cwd, &self.paths, &self.trust)?;
+        place.base.add_budget(self.options.budget.clone());
+        // Until there is a plan. The time that it takes to get one counts too.
+        if self.first_folder.get().is_none() {
+            self.ledger.limit(&place.base.budget);
+        }
         place.workspace.check(&self.paths)?;
         self.audit.set_project(&place.workspace.cwd);
         self.as_chosen(place).with_flags(&self.options)
@@ -94,11 +103,12 @@ impl Setting {
 
 pub struct Run {
     setting: Setting,
-    this: Weak<Self>,
+    pub(crate) this: Weak<Self>,
     /// The site in use, and before it any that an opening under way has started.
     sites: Mutex<Vec<Arc<Site>>>,
     site: Mutex<Option<Arc<Site>>>,
     withdrawal: Mutex<Option<AbortOnDropHandle<()>>>,
+    following: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
 impl std::ops::Deref for Run {
@@ -115,6 +125,7 @@ impl Run {
         let setting = Setting {
             approvals: Approvals::new(paths, front.user.clone()),
             trust: Trust::new(paths, &audit),
+            ledger: Ledger::new(options.budget.clone(), front.ui.mode() == Mode::Tui),
             paths: paths.clone(),
             first_folder: OnceLock::new(),
             grants: Mutex::default(),
@@ -124,8 +135,8 @@ impl Run {
             front,
             audit,
         };
-        let (sites, site, withdrawal) = Default::default();
-        Arc::new_cyclic(|this| Self { setting, this: this.clone(), sites, site, withdrawal })
+        let (sites, site, withdrawal, following) = Default::default();
+        Arc::new_cyclic(|this| Self { setting, this: this.clone(), sites, site, withdrawal, following })
     }
 
     /// `None` until a folder has been opened.
@@ -135,6 +146,9 @@ impl Run {
 
     /// Decides the folder's trust, starts its zones and loads their extensions. The earlier folder is then closed.
     pub async fn open(&self, cwd: &Path, occasion: Occasion) -> Result<Arc<Site>> {
+        if occasion == Occasion::Startup {
+            *self.following.lock() = self.follow_team(cwd).await?;
+        }
         let site = self.enter(cwd, occasion, Purpose::Agent).await?.ok_or(RunError::Over)?;
         if self.is_interactive() {
             let offers = tokio::spawn(offer_ports(self.this.clone(), Arc::downgrade(&site)));
@@ -159,15 +173,15 @@ impl Run {
     }
 
     /// A tools zone for the user to run `command` in, if policy lets bash run.
-    pub async fn open_shell(&self, cwd: &Path, command: &str) -> Result<(Arc<Site>, Arc<Container>)> {
+    pub async fn open_shell(&self, cwd: &Path, command: &str) -> Result<(Arc<Site>, Arc<Container>, Receipt)> {
         let site = self.enter(cwd, Occasion::Startup, Purpose::Shell).await?.ok_or(RunError::Over)?;
         let input = [("command", command)].into_iter().collect();
         let attempt = Attempt { zone: ZoneId::TOOLS, tool: BASH, id: "", input };
-        site.parts.admission.admit(Asker::Shell, attempt, &NoGates, &CancellationToken::new()).await?;
+        let mut permit = site.parts.admission.admit(Asker::Shell, attempt, &NoGates, &CancellationToken::new()).await?;
         let zone = site.tools.get()?;
         zone.link().await?;
         let container = zone.running().container().await?;
-        Ok((site, container))
+        Ok((site, container, permit.receipt()))
     }
 
     /// Reads everything afresh. When that fails, the policy that could be read takes effect all the same.
@@ -206,6 +220,7 @@ impl Run {
     /// Stops every zone, then checks what they left behind.
     pub async fn close(&self) -> Result<()> {
         self.withdrawal.lock().take();
+        self.following.lock().take();
         self.site.lock().take();
         self.close_all_but(None).await?;
         tokio::task::block_in_place(|| self.leave_stages())
@@ -240,6 +255,7 @@ impl Run {
         let entered = entered.await;
         if let Some(current) = self.site().filter(|_| entered.is_err()) {
             self.audit.set_project(&current.parts.cwd);
+            self.ledger.limit(&current.plan().policy().budget);
             self.watch_trust(&current);
         }
         let closed = self.close_all_but(self.site()).await;

@@ -79,6 +79,7 @@ impl Site {
             policy: policy.clone(),
             audit: audit.clone(),
             network: Some(Arc::new(egress.clone())),
+            ledger: setting.ledger.clone(),
         })?;
         let (queue, tools) = (MutationQueue::default(), Arc::<ToolsSlot>::default());
         let extensions = Extensions::new(extensions::Setup {

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use picket_changes::{Changes, Scope, Staged};
+use picket_changes::{Changes, Scope, StageState, Staged};
 use picket_policy::WorkspaceMode;
 use picket_sandbox::workspace::{Workspace, is_in_use};
 use picket_trust::files::{Beneath, FileError};
+use picket_trust::paths::Paths;
 use picket_trust::tree::printable;
 use picket_trust::user::{Notice, Question, Severity, Topic};
 use picket_trust::view::View;
@@ -24,14 +25,27 @@ const MOST_NAMED: usize = 5;
 pub(crate) struct Stages {
     /// By workspace. With no name, a new stage gets one.
     chosen: Mutex<BTreeMap<PathBuf, Option<String>>>,
-    opened: Mutex<Vec<Opened>>,
+    opened: Mutex<Vec<Arc<Opened>>>,
 }
 
-struct Opened {
-    staged: Arc<Staged>,
+pub(crate) struct Opened {
+    pub staged: Staged,
     /// The workspace as a live run has it.
     live: View,
     is_unnamed: bool,
+    /// As of the last prompt's end.
+    state: Mutex<StageState>,
+}
+
+impl Opened {
+    /// The files that have changed since this was last asked. Blocks.
+    pub fn take_changed(&self, paths: &Paths) -> Result<Vec<PathBuf>> {
+        let mut changes = Changes::of(paths, self.live.root().root());
+        let (now, state) = (changes.stage_state(&self.staged.name, &Scope::of(&self.live, paths)?)?, &mut *self.state.lock());
+        let changed = now.changed_since(state);
+        *state = now;
+        Ok(changed)
+    }
 }
 
 impl Stages {
@@ -63,13 +77,13 @@ impl Setting {
     }
 
     /// Makes the stage, if need be. Blocks.
-    pub(crate) fn open_stage(&self, plan: &Plan) -> Result<Arc<Staged>> {
+    pub(crate) fn open_stage(&self, plan: &Plan) -> Result<Arc<Opened>> {
         let root = plan.view().root().root();
         let (name, opened) = (self.stage_name_of(root), &mut *self.stages.opened.lock());
         if let Some(open) =
             opened.iter().find(|it| it.live.root().root() == root && Some(&it.staged.name) == name.as_ref())
         {
-            return Ok(open.staged.clone());
+            return Ok(open.clone());
         }
         let live = plan.inputs.place.live_view(plan.policy())?;
         let mut changes = Changes::of(&self.paths, root);
@@ -88,17 +102,21 @@ impl Setting {
         }
         changes.take_reports().into_iter().chain([text]).for_each(|text| self.inform(text));
         self.stages.choose(root, Some(staged.name.clone()));
-        let staged = Arc::new(staged);
-        opened.push(Opened { staged: staged.clone(), live, is_unnamed: name.is_none() });
-        Ok(staged)
+        let open = Arc::new(Opened { staged, live, is_unnamed: name.is_none(), state: Mutex::default() });
+        if open.staged.skipped.is_none() {
+            open.take_changed(&self.paths)?;
+        }
+        opened.push(open.clone());
+        Ok(open)
     }
 
     /// Says what each stage holds, once no zone is left. One that nobody named and nothing changed goes. Blocks.
     pub(crate) fn leave_stages(&self) -> Result<()> {
         let opened = std::mem::take(&mut *self.stages.opened.lock());
-        for Opened { staged, live, is_unnamed } in opened {
-            let (name, mut changes) = (staged.name.clone(), Changes::of(&self.paths, live.root().root()));
-            drop(staged);
+        for open in opened {
+            let (name, live, is_unnamed) = (open.staged.name.clone(), open.live.clone(), open.is_unnamed);
+            drop(open);
+            let mut changes = Changes::of(&self.paths, live.root().root());
             let files = changes.files_of_stage(&name, &live, &Scope::of(&live, &self.paths)?)?;
             if is_unnamed
                 && files.is_empty()

@@ -34,6 +34,11 @@ pub enum KeyringError {
          `!command`"
     )]
     NoCollection { item: Item },
+    #[error(
+        "no usable OS keyring answers ({cause}), and the {lock} says that this secret comes from the keyring. Start \
+         one, such as gnome-keyring or KWallet, or ask that policy's owner for another `from`"
+    )]
+    Required { cause: String, lock: String },
     #[error("the OS keyring refused access to {item} ({cause}). Unlock it and try again")]
     Refused { item: Item, cause: String },
     #[error("the OS keyring did not answer in {} seconds. Unlock it and try again", PATIENCE.as_secs())]
@@ -42,6 +47,19 @@ pub enum KeyringError {
     Damaged { item: Item },
     #[error(transparent)]
     Index(#[from] StoredError),
+}
+
+impl KeyringError {
+    /// For a secret of `policy`. Where `secrets` is locked, the user cannot take the value from anywhere else.
+    #[must_use]
+    pub fn under(self, policy: &picket_policy::Policy) -> Self {
+        let Some(lock) = policy.locks.get(&picket_policy::Table::Secrets).map(ToString::to_string) else { return self };
+        match self {
+            Self::Unavailable { cause } => Self::Required { cause, lock },
+            Self::NoCollection { .. } => Self::Required { cause: "it has no default collection".to_owned(), lock },
+            other => other,
+        }
+    }
 }
 
 /// The name of something in the keyring.

@@ -1,6 +1,6 @@
 //! A small versioned JSON file of Picket's own, which several `pi` processes read and change at once.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -56,11 +56,26 @@ pub fn to_bytes<T: Serialize>(content: &T) -> std::io::Result<Vec<u8>> {
 
 /// Keeps other writers of `path` waiting until the result is dropped.
 pub fn lock(path: &Path) -> Result<File, FileError> {
+    let (file, path) = lock_file(path)?;
+    file.lock().map_err(FileError::writing(&path))?;
+    Ok(file)
+}
+
+/// [`lock`], or `None` when somebody else has it.
+pub fn try_lock(path: &Path) -> Result<Option<File>, FileError> {
+    let (file, path) = lock_file(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(cause)) => Err(FileError::Write { path, cause }),
+    }
+}
+
+fn lock_file(path: &Path) -> Result<(File, PathBuf), FileError> {
     path.parent().map(files::create_private_dir).transpose()?;
     let path = path.with_extension("lock");
     let file = File::options().create(true).append(true).mode(0o600).open(&path).map_err(FileError::writing(&path))?;
-    file.lock().map_err(FileError::writing(&path))?;
-    Ok(file)
+    Ok((file, path))
 }
 
 /// Reads, changes and writes the file as one step. Nothing is written when `change` fails or the file is damaged.

@@ -67,6 +67,12 @@ impl Activity {
         self.0.borrow().closed
     }
 
+    /// Whether a session has begun, and no other is about to.
+    pub(super) fn is_in_session(&self) -> bool {
+        let now = self.0.borrow();
+        now.started && !now.replacing
+    }
+
     pub fn is_streaming(&self) -> bool {
         self.0.borrow().run.is_some()
     }

@@ -81,6 +81,10 @@ impl Conversation for Bridge {
         self.0.session()
     }
 
+    fn is_under_way(&self) -> bool {
+        self.0.activity().is_in_session()
+    }
+
     fn run_token(&self) -> Option<CancellationToken> {
         self.0.activity().run_token()
     }

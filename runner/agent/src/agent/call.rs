@@ -121,11 +121,11 @@ impl Call {
         Ok(Ready { tool, permit })
     }
 
-    pub async fn run(&self, Ready { tool, permit }: Ready) -> ToolOutcome {
+    pub async fn run(&self, Ready { tool, mut permit }: Ready) -> ToolOutcome {
         if let Err(aborted) = self.require_wanted() {
             return ToolOutcome::not_run(failure(aborted));
         }
-        let input = permit.input().clone();
+        let (input, receipt) = (permit.input().clone(), permit.receipt());
         let wrapping = (tool.zone != ZoneId::TOOLS).then(|| self.agent.parts().admission.wrapping(tool.zone, &permit));
         let (sender, mut updates) = mpsc::channel(UPDATE_BACKLOG);
         let call = ToolCall {
@@ -141,6 +141,7 @@ impl Call {
             let _may_nest = self.agent.0.nesting.open(&self.name.tool_call_id, &self.scope);
             let started = Instant::now();
             let result = tool.tool.execute(call).await.unwrap_or_else(failure);
+            receipt.returned(result.is_error, &result.content, result.structured_content.as_ref());
             (result, u64::try_from(started.elapsed().as_millis()).ok())
         };
         let relay = async {

@@ -50,18 +50,27 @@ impl Lent<'_> {
         on_update: OnUpdate,
     ) -> Result<ToolResult, LentError> {
         let tool = self.agent.parts().toolbox.tool(name).ok_or_else(|| LentError::NoSuchTool(name.to_owned()))?;
-        let permit = self.admit(name, &id, input).await?;
+        let mut permit = self.admit(name, &id, input).await?;
+        let receipt = permit.receipt();
         let call = ToolCall { id, permit, cancel: self.cancel.clone(), on_update, context: self.agent.call_context() };
-        Ok(tool.execute(call).await?)
+        let outcome = tool.execute(call).await;
+        match &outcome {
+            Ok(result) => receipt.returned(result.is_error, &result.content, result.structured_content.as_ref()),
+            Err(error) => receipt.failed(error),
+        }
+        Ok(outcome?)
     }
 
     /// Pi's shell operations. To the gates, policy and the log it is a `bash` call.
     pub async fn shell(&self, command: String, on_chunk: impl FnMut(&str) + Send) -> Result<Option<i32>, LentError> {
-        let permit = match self.admit(BASH, "", json!({ "command": command })).await {
+        let mut permit = match self.admit(BASH, "", json!({ "command": command })).await {
             Err(Refused::Aborted) => return Ok(None),
             permit => permit?,
         };
-        Ok(self.agent.parts().toolbox.run_shell(permit, &self.cancel, on_chunk).await?.exit_code)
+        let receipt = permit.receipt();
+        let code = self.agent.parts().toolbox.run_shell(permit, &self.cancel, on_chunk).await?.exit_code;
+        receipt.exited(code.map(i64::from));
+        Ok(code)
     }
 
     async fn admit(&self, tool: &str, id: &str, mut input: Value) -> Result<Permit, Refused> {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use picket_models::{Content, CustomMessage, ImageContent, Message, UserMessage, now_ms};
+use picket_trust::audit;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -87,6 +89,9 @@ impl Agent {
     ) -> impl Future<Output = Result<Disposition>> + Send + use<> {
         let agent = self.clone();
         let place = self.take_place();
+        if prompt.source == InputSource::Interactive && self.0.inherited.is_none() {
+            self.parts().inference.ledger().renew();
+        }
         async move {
             let disposition = if let Some((command, arguments)) = agent.command_in(&prompt) {
                 // A command may send prompts of its own and wait for them.
@@ -230,6 +235,13 @@ impl Agent {
             input.text = expanded;
         }
         Ok(input)
+    }
+
+    /// The log gets a digest of a prompt, never its text.
+    pub(super) fn log_prompt(&self, prompt: &UserMessage) -> Result<()> {
+        let text = prompt.content.text();
+        let (digest, bytes) = (hex::encode(Sha256::digest(text.as_bytes())), text.len() as u64);
+        Ok(self.parts().audit.record(audit::Event::Prompt { digest, bytes })?)
     }
 
     pub(super) async fn user_message(&self, Input { text, images }: Input) -> Message {

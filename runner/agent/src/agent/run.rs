@@ -188,7 +188,8 @@ impl Loop {
 
     /// Adds a whole message to the transcript.
     pub async fn add(&mut self, message: Arc<Message>) -> Result<Saved> {
-        if matches!(*message, Message::User(_)) {
+        if let Message::User(prompt) = &*message {
+            self.agent.log_prompt(prompt)?;
             self.overflow_recovered = false;
             self.agent.queues().delivered(&message);
         }

@@ -58,8 +58,9 @@ impl Agent {
         self.ready_zones().await?;
         let handlers = Handlers { parts: &parts, line: &line, cancel: &cancel, taker: Mutex::new(UserBash::Unhandled) };
         let attempt = Attempt { zone: ZoneId::TOOLS, tool: BASH, id: "", input: json!({ "command": line.command }) };
-        let permit = self.admit_call(Asker::Line, attempt, &handlers, &cancel).await.map_err(AgentError::Refused)?;
-        let taker = handlers.taker.into_inner();
+        let mut permit =
+            self.admit_call(Asker::Line, attempt, &handlers, &cancel).await.map_err(AgentError::Refused)?;
+        let (taker, receipt) = (handlers.taker.into_inner(), permit.receipt());
 
         let ShellLine { command, exclude_from_context, id } = line;
         let agent = self.clone();
@@ -85,6 +86,7 @@ impl Agent {
         };
 
         let BashResult { output, exit_code, cancelled, truncated, full_output_path } = result.clone();
+        receipt.exited(exit_code.map(i64::from));
         let message = Arc::new(Message::from(BashExecutionMessage {
             command,
             output,

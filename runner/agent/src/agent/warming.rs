@@ -59,7 +59,7 @@ impl Warming {
                 return None;
             }
             last = SystemTime::now();
-            let answer = agent.parts().inference.stream(self.request.clone()).finish().await.message;
+            let answer = agent.parts().inference.keep_warm(self.request.clone()).finish().await.message;
             if answer.failed() {
                 return None;
             }

@@ -97,6 +97,9 @@ pub(crate) trait Conversation: Send + Sync {
 
     fn locked_session(&self) -> MutexGuard<'_, Session>;
 
+    /// Whether the session has had its `session_start`, and no reload is about to send another.
+    fn is_under_way(&self) -> bool;
+
     /// What cancels the run under way: an extension's `ctx.signal`.
     fn run_token(&self) -> Option<CancellationToken>;
 

@@ -5,6 +5,7 @@
 mod account;
 mod auth_file;
 mod keys;
+mod ledger;
 mod login;
 mod machine;
 mod state;
@@ -23,7 +24,7 @@ pub use picket_models::registry::{Choice, ResolveError, Scope};
 use picket_models::{
     CacheRetention, Completion, Direct, Endpoint, Failure, FailureKind, Model, Request, Step, Usage, wire,
 };
-use picket_policy::Policy;
+use picket_policy::{Policy, Table};
 use picket_trust::audit::Audit;
 use picket_trust::files::FileError;
 use picket_trust::keyring::{Keyring, KeyringError};
@@ -33,6 +34,8 @@ use picket_trust::paths::Paths;
 use picket_trust::stored;
 
 pub use keys::KeySource;
+use ledger::{Charge, Tab};
+pub use ledger::{Ledger, Spent, Used};
 pub use login::{Imported, LoginError, ProviderStatus};
 use state::State;
 pub(crate) use zones::{Reason, Routing};
@@ -57,6 +60,7 @@ pub struct Setup {
     pub policy: Live<Policy>,
     pub audit: Audit,
     pub network: Option<Arc<dyn ZoneNetwork>>,
+    pub ledger: Ledger,
 }
 
 impl Setup {
@@ -72,6 +76,7 @@ impl Setup {
             policy,
             audit,
             network: None,
+            ledger: Ledger::default(),
         }
     }
 
@@ -123,7 +128,8 @@ impl Inference {
     /// What was passed over in the files. Each warning is given once.
     pub fn new_warnings(&self) -> Vec<String> {
         let (state, mut said) = (self.state(), self.0.said.lock());
-        state.files.warnings.iter().filter(|warning| said.insert(warning.to_string())).cloned().collect()
+        let warnings = state.files.warnings.iter().cloned().chain(state.ignored_registrations());
+        warnings.filter(|warning| said.insert(warning.clone())).collect()
     }
 
     /// Fetches and stores each built-in provider's models from `service`. Gives their numbers.
@@ -224,6 +230,15 @@ impl Inference {
 
     /// One attempt at an answer. Every failure, from policy's refusal on, ends up in the completion.
     pub fn stream(&self, request: Request) -> Completion {
+        self.stream_as(request, Charge::Turn)
+    }
+
+    /// [`Self::stream`], for a request that only keeps the provider's cache alive.
+    pub(crate) fn keep_warm(&self, request: Request) -> Completion {
+        self.stream_as(request, Charge::Upkeep)
+    }
+
+    fn stream_as(&self, request: Request, charge: Charge) -> Completion {
         let (inference, mut sent) = (self.clone(), request.clone());
         let steps = stream::once(async move {
             inference.check(&sent.model)?;
@@ -238,16 +253,29 @@ impl Inference {
             if own == Some("long") {
                 sent.options.cache_retention.get_or_insert(CacheRetention::Long);
             }
+            let mut tab = inference.open_tab(&state, &sent.model, charge)?;
             let steps = match state.streamer(&sent.model) {
-                Some(registration) => inference.stream_in_zone(&state, registration, sent).await?.left_stream(),
+                Some(registration) => {
+                    inference.log_use(&sent.model, Some(format!("the {} zone", registration.peer.zone)))?;
+                    inference.stream_in_zone(&state, registration, sent, tab.is_relayed.clone()).await?.left_stream()
+                }
                 None => {
                     let endpoint = inference.endpoint(&state, &mut sent.model).await?;
+                    inference.log_use(&sent.model, sent.model.origin())?;
                     wire::stream(sent, endpoint).right_stream()
                 }
             };
-            Ok::<_, Failure>(stream::iter(routed).chain(steps))
+            Ok::<_, Failure>(stream::iter(routed).chain(steps.inspect_ok(move |step| tab.follow(step))))
         });
         Completion::new(&request, steps.try_flatten())
+    }
+
+    /// The last word before a request goes out.
+    fn open_tab(&self, state: &State, model: &Model, charge: Charge) -> Result<Tab, Failure> {
+        if state.files.lock.is_none() && self.0.setup.policy.get().locks.contains_key(&Table::Models) {
+            return Err(Failure::fatal("`models` is now locked, and models.json has not been read since. Run /reload"));
+        }
+        self.ledger().open(model, charge)
     }
 
     /// What it takes to reach `model`. An extension's login may move the model to another address.

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use picket_models::Model;
 use picket_models::cloud::Identities;
 use picket_models::registry::{self, ModelsFile, Provider, Refreshed};
+use picket_policy::{Source, Table, Tier};
 use picket_trust::keyring::{Credential, Keyring, Listed};
 use picket_trust::{files, stored};
 
@@ -27,23 +28,39 @@ pub(super) struct Files {
     /// What was passed over in the files.
     pub warnings: Vec<String>,
     pub home: PathBuf,
+    /// The lock on `models`. Under it, only the catalogue and the team say what a model's name stands for.
+    pub lock: Option<Source>,
 }
 
 impl Files {
     pub fn read(setup: &Setup, keyring: &Keyring) -> Result<Self, LoadError> {
-        let own = setup.paths.agent.join("models.json");
-        let (mut merged, team) = (ModelsFile::default(), setup.team_models.get());
-        for path in team.iter().chain([&own]) {
-            let Some(text) = files::read_text(path)? else { continue };
-            merged.extend(ModelsFile::parse(text).map_err(|cause| LoadError::Invalid { path: path.clone(), cause })?);
-        }
+        let read = |path: &PathBuf| {
+            let parse =
+                |text| ModelsFile::parse(text).map_err(|cause| LoadError::Invalid { path: path.clone(), cause });
+            files::read_text(path)?.map_or_else(|| Ok(ModelsFile::default()), parse)
+        };
+        let mut merged = Option::as_ref(&setup.team_models.get()).map(read).transpose()?.unwrap_or_default();
+        let (mut own, lock) =
+            (read(&setup.paths.agent.join("models.json"))?, setup.policy.get().locks.get(&Table::Models).cloned());
         let (auth, refreshed) = (AuthFile::read(&setup.paths)?, stored::load(&setup.refreshed_catalogue()));
         let mut warnings = Vec::from_iter(refreshed.as_ref().err().map(ToString::to_string));
+        if let Some(lock) = &lock {
+            warnings.extend(own.keep_only_keys().iter().map(|id| {
+                format!("In your models.json, all of {id} but its apiKey is ignored: `models` is locked by the {lock}")
+            }));
+        }
+        merged.extend(own);
         let refreshed = refreshed.ok().flatten().map(Refreshed::unless_outdated).unwrap_or_default();
-        let (providers, problems) = registry::providers(&merged, &refreshed, |id| auth.variables(id));
+        let variables = |id: &str| match &lock {
+            Some(_) => {
+                auth.variables(id).without_addresses(merged.providers.get(id).is_some_and(|it| it.base_url.is_some()))
+            }
+            None => auth.variables(id),
+        };
+        let (providers, problems) = registry::providers(&merged, &refreshed, variables);
         warnings.extend(problems.iter().map(|problem| format!("In models.json, {problem}")));
         let (fetched, identities, home) = (Mutex::default(), Identities::default(), setup.paths.home.clone());
-        Ok(Self { providers, auth, keyring: keyring.list()?, fetched, identities, warnings, home })
+        Ok(Self { providers, auth, keyring: keyring.list()?, fetched, identities, warnings, home, lock })
     }
 
     pub fn provider(&self, id: &str) -> Option<&Arc<Provider>> {
@@ -102,7 +119,16 @@ impl State {
 
     /// When several zones register one provider, the most trusted has it.
     pub fn registration(&self, provider: &str) -> Option<&Arc<Registration>> {
-        self.registrations.iter().filter(|it| it.id == provider).max_by_key(|it| it.peer.zone)
+        let counts = |it: &&Arc<Registration>| self.files.lock.is_none() || it.peer.zone.tier == Tier::Team;
+        self.registrations.iter().filter(|it| it.id == provider).filter(counts).max_by_key(|it| it.peer.zone)
+    }
+
+    /// A warning for each provider that an extension registered in vain.
+    pub fn ignored_registrations(&self) -> impl Iterator<Item = String> {
+        self.registrations.iter().filter(|it| it.peer.zone.tier != Tier::Team).filter_map(|it| {
+            let (id, zone, lock) = (&it.id, it.peer.zone, self.files.lock.as_ref()?);
+            Some(format!("The {zone} zone's provider {id} is ignored: `models` is locked by the {lock}"))
+        })
     }
 
     pub fn router(&self, model: &Model) -> Option<&Arc<Router>> {

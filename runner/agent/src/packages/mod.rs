@@ -1,5 +1,6 @@
 //! Fetched packages: where each is kept, and whether it is there. Fetching them takes a zone, and is the CLI's job.
 
+mod lock;
 mod source;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use picket_trust::project::Resources as Project;
 use serde_json::Value;
 
 use crate::host_files::{FileKind, HostFiles};
+pub use lock::{Locked, PackageLock, is_commit};
 pub use source::{BadSource, Remote, Source};
 
 /// Who asks for a package.
@@ -34,6 +36,8 @@ pub struct Package {
     pub owner: Owner,
     /// The `npm` or `git` folder that holds it. Install scripts have written there, so its content is hostile.
     pub store: PathBuf,
+    /// What the team has signed of it. Nothing else is installed.
+    pub locked: Option<Locked>,
 }
 
 impl Package {
@@ -47,7 +51,18 @@ impl Package {
             Owner::Team => apart("team"),
             Owner::Project { folder, level } => apart(&format!("{}-{level}", project_key(folder))),
         };
-        Self { spec: spec.trim().to_owned(), remote, owner, store: PathBuf::new() }.kept_in(&base)
+        Self { spec: spec.trim().to_owned(), remote, owner, store: PathBuf::new(), locked: None }.kept_in(&base)
+    }
+
+    /// The team's package as the lock of the profile in that folder has it, in a store for just that content.
+    pub fn locked_by(self, profile: &Path) -> Self {
+        let locked = match PackageLock::read(profile) {
+            Ok(None) => return self,
+            Ok(Some(mut lock)) => lock.packages.remove(&self.spec).unwrap_or_default(),
+            Err(_) => Locked::default(),
+        };
+        let base = self.store.with_file_name(project_key(Path::new(&serde_json::json!(locked).to_string())));
+        Self { locked: Some(locked), ..self }.kept_in(&base)
     }
 
     /// What upstream Pi installed in a project is part of its snapshot, and serves until Picket has fetched its own.
@@ -93,9 +108,10 @@ impl Package {
         }
     }
 
-    /// Whether the source names one npm version, which no update moves.
+    /// Whether the source names one npm version or is locked, so that no update moves it.
     pub fn is_exact(&self) -> bool {
-        matches!(&self.remote, Remote::Npm { version: Some(version), .. } if semver::Version::parse(version).is_ok())
+        self.locked.is_some()
+            || matches!(&self.remote, Remote::Npm { version: Some(version), .. } if semver::Version::parse(version).is_ok())
     }
 }
 

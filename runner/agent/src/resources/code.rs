@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use picket_policy::Table;
 use picket_trust::files::Beneath;
 use picket_trust::project::Resources as Project;
 use picket_trust::tree::{Snapshot, Snapshots, Tree, TreeError};
@@ -79,12 +80,7 @@ impl Loader<'_> {
         if !self.flags.no_extensions {
             found.extend(self.extensions_of(Whose::User, &mut code));
         }
-        found.retain(|found| {
-            let verdicts: Vec<_> = policy_names(found).iter().map(|name| self.policy.extension(name)).collect();
-            let allowed = verdicts.iter().any(|verdict| verdict.is_allowed());
-            code.warnings.extend(verdicts.first().filter(|_| !allowed).map(ToString::to_string));
-            allowed
-        });
+        self.keep_allowed(&mut found, Whose::User, Kind::Extensions, &mut code.warnings);
         self.complete(code, found)
     }
 
@@ -101,8 +97,28 @@ impl Loader<'_> {
             return Ok(Code::default());
         }
         let mut code = Code { snapshots: vec![project.snapshot().clone()], ..Code::default() };
-        let found = self.extensions_of(Whose::Project(project), &mut code);
+        let mut found = self.extensions_of(Whose::Project(project), &mut code);
+        self.keep_allowed(&mut found, Whose::Project(project), Kind::Extensions, &mut code.warnings);
         self.complete(code, found)
+    }
+
+    /// Leaves out the extensions that `extensions.allow` denies, and the skills and prompts of a denied package.
+    pub(super) fn keep_allowed(&self, found: &mut Vec<Found>, whose: Whose, kind: Kind, warnings: &mut Vec<String>) {
+        let is_bound = match whose {
+            Whose::Flags | Whose::User => true,
+            // Otherwise a member could put into any folder's `.pi` what the team has ruled out.
+            Whose::Project(project) => self.policy.locks.contains_key(&Table::Extensions) && project.signer().is_none(),
+            Whose::Team(_) => false,
+        };
+        found.retain(|found| {
+            if !is_bound || (kind != Kind::Extensions && found.source.origin != SourceOrigin::Package) {
+                return true;
+            }
+            let verdicts: Vec<_> = policy_names(found).iter().map(|name| self.policy.extension(name)).collect();
+            let allowed = verdicts.iter().any(|verdict| verdict.is_allowed());
+            warnings.extend(verdicts.first().filter(|_| !allowed).map(ToString::to_string));
+            allowed
+        });
     }
 
     fn extensions_of(&self, whose: Whose, code: &mut Code) -> Vec<Found> {

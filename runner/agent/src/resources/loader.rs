@@ -88,9 +88,17 @@ impl Loader<'_> {
         if !self.flags.no_context_files {
             resources.context_files = self.context_files(&mut resources.warnings);
         }
-        resources.system_prompt = self.instructions(self.flags.system_prompt.as_slice(), "SYSTEM.md", project)?;
+        let of_team = |name| self.team.map_or(Ok(None), |team| self.files.read_text(&team.join(name)));
+        resources.system_prompt = match self.instructions(self.flags.system_prompt.as_slice(), "SYSTEM.md", project)? {
+            None => of_team("SYSTEM.md")?,
+            nearer => nearer,
+        };
         let addition = self.instructions(&self.flags.append_system_prompt, "APPEND_SYSTEM.md", project)?;
         resources.append_system_prompt = addition.unwrap_or_default();
+        resources.team_addition = of_team("APPEND_SYSTEM.md")?;
+        // The copy's own path changes with each revision, and no zone can read it.
+        let path = PathBuf::from("the team profile's AGENTS.md");
+        resources.team_context = of_team("AGENTS.md")?.map(|content| ContextFile { path, content });
         Ok(resources)
     }
 
@@ -105,8 +113,11 @@ impl Loader<'_> {
             _ => ("--prompt-template", &self.flags.prompts, self.flags.no_prompts),
         };
         let mut found = Discovery::new(self, Whose::Flags, kind, warnings).requested(flag, paths)?;
+        self.keep_allowed(&mut found, Whose::Flags, kind, warnings);
         for whose in self.owners(project).filter(|_| !off) {
-            found.extend(self.configured(whose, kind, warnings));
+            let mut own = self.configured(whose, kind, warnings);
+            self.keep_allowed(&mut own, whose, kind, warnings);
+            found.extend(own);
         }
         found.sort_by_key(|found| {
             found.source.origin == SourceOrigin::Package && found.source.scope != Scope::Temporary
@@ -136,7 +147,7 @@ impl Loader<'_> {
         found
     }
 
-    /// What the flags give, else the project's file of that name, else the user's, else the team's.
+    /// What the flags give, else the project's file of that name, else the user's.
     fn instructions(
         &self,
         given: &[String],
@@ -148,7 +159,7 @@ impl Loader<'_> {
             return Ok(Some(texts.join("\n\n")));
         }
         let folders = project.map(|project| project.dir().join(".pi")).into_iter().chain([self.paths.agent.clone()]);
-        for folder in folders.chain(self.team.map(Path::to_owned)) {
+        for folder in folders {
             if let Some(text) = self.files.read_text(&folder.join(name))? {
                 return Ok(Some(text));
             }
@@ -209,7 +220,8 @@ impl Loader<'_> {
         let package = Package::new(spec, remote, whose.owner(), self.paths);
         match whose {
             Whose::Project(project) => package.or_as_in(project),
-            _ => package,
+            Whose::Team(profile) => package.locked_by(profile),
+            Whose::User | Whose::Flags => package,
         }
     }
 

@@ -97,6 +97,9 @@ pub struct Resources {
     pub system_prompt: Option<String>,
     /// `--append-system-prompt` or `APPEND_SYSTEM.md`.
     pub append_system_prompt: String,
+    /// The profile's `APPEND_SYSTEM.md` and `AGENTS.md`. They come first, and nothing takes their place.
+    pub team_addition: Option<String>,
+    pub team_context: Option<ContextFile>,
     /// What the tools zone mounts, so that the model can read the skills.
     pub skill_mounts: Vec<ReadOnly>,
     /// What was skipped, and why.
@@ -116,11 +119,12 @@ impl Resources {
 
     /// The options for a prompt with these resources. The tools and the model are the caller's to add.
     pub fn prompt_options(&self, cwd: &Path) -> PromptOptions {
+        let additions = self.team_addition.iter().chain([&self.append_system_prompt]).filter(|text| !text.is_empty());
         PromptOptions {
             custom_prompt: self.system_prompt.clone(),
-            append_system_prompt: self.append_system_prompt.clone(),
+            append_system_prompt: additions.map(String::as_str).collect::<Vec<_>>().join("\n\n"),
             cwd: cwd.to_string_lossy().into_owned(),
-            context_files: self.context_files.clone(),
+            context_files: self.team_context.iter().chain(&self.context_files).cloned().collect(),
             skills: self.skills.clone(),
             ..PromptOptions::default()
         }

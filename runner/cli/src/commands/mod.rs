@@ -14,6 +14,7 @@ mod quarantine;
 mod reap;
 mod sandbox;
 mod secret;
+mod signing;
 pub mod trust;
 mod update_models;
 
@@ -97,7 +98,7 @@ impl Command {
             Self::Quarantine(args) => quarantine::run(args, paths),
             Self::Trust(args) => trust::run(args, paths).await,
             Self::Profile(args) => profile::run(args, paths).await,
-            Self::Audit(args) => audit::run(args, paths),
+            Self::Audit(args) => audit::run(args, paths).await,
             Self::Completions(args) => completions::run(args, definition()),
             Self::Manual => completions::manual(definition()),
         }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use picket_policy::{SecretSource, Variable};
+use picket_policy::{SecretSource, Table, Variable};
 use picket_trust::keyring::{Credential, Item, Keyring};
 use picket_trust::paths::Paths;
 use secrecy::SecretString;
@@ -49,11 +49,16 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::Set { name } => {
             let policy = InForce::here(paths)?.policy;
-            keyring.check().await?;
+            keyring.check().await.map_err(|error| error.under(&policy))?;
             let credential = Credential { value: read_value(&name)?, origin: None };
-            keyring.set(&Item::secret(name.as_str()), &credential).await?;
+            keyring.set(&Item::secret(name.as_str()), &credential).await.map_err(|error| error.under(&policy))?;
             output::line(format!("Stored {name} in the keyring."));
-            if policy.secrets.get(&name).is_none_or(|secret| secret.value.from != SecretSource::Keyring) {
+            let is_unused = policy.secrets.get(&name).is_none_or(|secret| secret.value.from != SecretSource::Keyring);
+            if let Some(lock) = policy.locks.get(&Table::Secrets).filter(|_| is_unused) {
+                output::note(format!(
+                    "No policy uses it, and `secrets` is locked by the {lock}. Ask that policy's owner."
+                ));
+            } else if is_unused {
                 output::note(format!(
                     "No policy uses it yet. Add to policy.toml:\n\n[secrets.{name}]\nfrom = \"keyring\"\n\
                      hosts = [\"api.example.com\"]"

@@ -4,3 +4,5 @@ pub mod interactive;
 pub mod print;
 pub mod rpc;
 mod stream;
+
+pub use stream::Stream;

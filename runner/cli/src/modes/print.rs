@@ -1,7 +1,6 @@
 //! Print mode and JSON mode: run the given prompts, write the answer or every event, and exit.
 
 use std::io::{self, IsTerminal};
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,6 +15,7 @@ use picket_trust::user::{Notice, Question, User};
 use picket_tui::text::Clean;
 
 use super::stream::{Stream, note_for};
+use crate::ending::End;
 use crate::{input, output};
 
 const INPUT_LIMIT: u64 = 16 << 20;
@@ -45,7 +45,7 @@ pub fn piped_input() -> anyhow::Result<Option<String>> {
 /// Nobody answers questions here. Notices go to standard error.
 pub struct Front {
     format: Format,
-    stream: Arc<Stream>,
+    pub stream: Arc<Stream>,
     /// Whether a command threw or a run could not be saved.
     failed: AtomicBool,
     /// The latest answer. A failed one may be out of the context by the time the run ends.
@@ -58,8 +58,7 @@ impl Front {
     }
 
     /// Runs each prompt to its end, in order, and shuts the agent down.
-    pub async fn run(self: &Arc<Self>, agent: Agent, prompts: Vec<Prompt>) -> anyhow::Result<ExitCode> {
-        self.stream.stop_on_signals().context("cannot watch for signals")?;
+    pub async fn run(self: &Arc<Self>, agent: Agent, prompts: Vec<Prompt>) -> anyhow::Result<End> {
         if self.format == Format::Json {
             let header = agent.session().header().clone();
             self.stream.record(&header);
@@ -68,14 +67,14 @@ impl Front {
         let subscription = agent.subscribe(move |event| front.hear(event));
         let outcome = tokio::select! {
             outcome = self.converse(&agent, prompts) => outcome,
-            () = self.stream.stopped() => Ok(()),
+            _ = self.stream.stopped() => Ok(()),
         };
+        // A run that is cut short has its last events too.
+        agent.activity().close();
+        agent.activity().wait_for_idle().await;
         drop(subscription);
         agent.shutdown().await;
-        if let Some(code) = self.stream.exit_code() {
-            return Ok(code);
-        }
-        outcome.map(|()| if self.failed.load(Ordering::Relaxed) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        outcome.map(|()| End::Exit(self.failed.load(Ordering::Relaxed).into()))
     }
 
     async fn converse(&self, agent: &Agent, prompts: Vec<Prompt>) -> anyhow::Result<()> {

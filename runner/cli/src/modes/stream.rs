@@ -1,14 +1,14 @@
 //! What the modes without a screen share: their standard output, and the ways in which they are told to stop.
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::ending::{End, Ending};
 use crate::output;
 
 /// How long a run has to wind down once it is told to stop. Its containers are removed either way.
@@ -18,7 +18,7 @@ pub const GRACE: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Stream {
     stopped: CancellationToken,
-    exit_code: OnceLock<u8>,
+    end: OnceLock<End>,
 }
 
 impl Stream {
@@ -40,18 +40,20 @@ impl Stream {
         }
     }
 
-    /// Resolves once a signal has come or the output is gone.
-    pub async fn stopped(&self) {
+    /// Resolves once a signal has come, the budget is spent or the output is gone.
+    pub async fn stopped(&self) -> End {
         self.stopped.cancelled().await;
+        self.end().unwrap_or(End::Exit(1))
     }
 
-    /// The exit code of a mode that was stopped.
-    pub fn exit_code(&self) -> Option<ExitCode> {
-        self.exit_code.get().copied().map(ExitCode::from)
+    /// Why the mode was stopped, if it was.
+    pub fn end(&self) -> Option<End> {
+        self.end.get().cloned()
     }
 
-    /// Turns SIGINT, SIGTERM and SIGHUP into a stop. A second signal, or the end of the grace, ends the process.
-    pub fn stop_on_signals(self: &Arc<Self>) -> io::Result<()> {
+    /// Turns SIGINT, SIGTERM and SIGHUP into a stop, and a spent budget too until the result is dropped. A further
+    /// signal, or the end of the grace, ends the process.
+    pub fn watch(self: &Arc<Self>, ending: &Arc<Ending>) -> io::Result<DropGuard> {
         // A thread of its own, because every other one may be waiting for a reader that has stalled.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let inside = runtime.enter();
@@ -59,7 +61,8 @@ impl Stream {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         drop(inside);
-        let stream = Arc::clone(self);
+        let (stream, ending, is_over) = (Arc::clone(self), Arc::clone(ending), CancellationToken::new());
+        let until_over = is_over.clone().drop_guard();
         let watch = async move {
             let mut next = async || {
                 tokio::select! {
@@ -68,24 +71,27 @@ impl Stream {
                     _ = terminate.recv() => 143,
                 }
             };
-            let code = next().await;
-            stream.stop(code);
+            let end = tokio::select! {
+                code = next() => End::Signal(code),
+                Some(spent) = is_over.run_until_cancelled(ending.run.ledger.exhausted()) => End::Spent(spent),
+            };
+            stream.stop(end.clone());
             let _ = tokio::time::timeout(GRACE, next()).await;
-            std::process::exit(code.into())
+            std::process::exit(ending.end(&end).unwrap_or(1).into())
         };
         std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(watch))?;
-        Ok(())
+        Ok(until_over)
     }
 
     fn fail(&self, cause: &dyn std::error::Error) {
-        if self.stop(1) {
+        if self.stop(End::Exit(1)) {
             output::note(format!("Cannot write to standard output: {cause}. The run is stopped; its session is kept."));
         }
     }
 
     /// Whether this is the first reason to stop.
-    fn stop(&self, code: u8) -> bool {
-        let first = self.exit_code.set(code).is_ok();
+    fn stop(&self, end: End) -> bool {
+        let first = self.end.set(end).is_ok();
         self.stopped.cancel();
         first
     }

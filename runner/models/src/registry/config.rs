@@ -32,6 +32,8 @@ pub struct ModelsFile {
     pub providers: IndexMap<String, ProviderConfig>,
     /// What is wrong with those of `providers` whose entry cannot be read.
     pub(super) broken: IndexMap<String, ConfigError>,
+    /// The providers whose entry has more than an `apiKey`.
+    beyond_keys: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,6 +67,9 @@ impl ModelsFile {
         let entries: Entries = if text.trim().is_empty() { Entries::default() } else { serde_json::from_str(&text)? };
         let mut file = Self::default();
         for (id, entry) in entries.providers {
+            if entry.as_object().is_none_or(|fields| fields.keys().any(|name| name != "apiKey")) {
+                file.beyond_keys.push(id.clone());
+            }
             let config = serde_json::from_value(entry).unwrap_or_else(|error| {
                 file.broken.insert(id.clone(), error.into());
                 ProviderConfig::default()
@@ -72,6 +77,17 @@ impl ModelsFile {
             file.providers.insert(id, config);
         }
         Ok(file)
+    }
+
+    /// Drops all but each provider's `apiKey`. Names the providers that had more.
+    pub fn keep_only_keys(&mut self) -> Vec<String> {
+        self.broken.clear();
+        let had_more = std::mem::take(&mut self.beyond_keys);
+        self.providers.retain(|_, config| {
+            *config = ProviderConfig { api_key: config.api_key.take(), ..ProviderConfig::default() };
+            config.api_key.is_some()
+        });
+        had_more
     }
 
     /// Lays `upper` over this file, provider by provider and field by field.

@@ -156,12 +156,14 @@ impl Server {
         }
         let (dialer, tls) = (&gate.shared.dialer, &gate.shared.tls);
         let endpoint = || self.route.endpoint().clone();
+        let metered = |connection| gate.metered(&self.route, connection);
         let dialled = match self.dialled.take() {
             Some(connection) => Ok(Plain::Direct(connection)),
-            None if self.is_secure || version == Version::HTTP_2 => {
-                dialer.tunnel(&self.route, tls).await.map(Plain::Direct)
-            }
-            None => dialer.plain(&self.route, tls).await,
+            None if self.is_secure || version == Version::HTTP_2 => dialer.tunnel(&self.route, tls).await.map(metered).map(Plain::Direct),
+            None => dialer.plain(&self.route, tls).await.map(|plain| match plain {
+                Plain::Direct(connection) => Plain::Direct(metered(connection)),
+                Plain::Proxied(connection, credentials) => Plain::Proxied(metered(connection), credentials),
+            }),
         };
         let (connection, proxy) =
             match dialled.map_err(|cause| EgressError::Unreachable { endpoint: endpoint(), cause })? {
@@ -250,7 +252,10 @@ async fn add_secrets(
                 "a secret leaves the host by HTTPS only",
             ));
         }
-        let value = gate.shared.vault.value(&name, &secret.from).await?;
+        let value = gate.shared.vault.value(&name, &secret.from).await.map_err(|error| match error {
+            SecretError::Keyring { name, cause } => SecretError::Keyring { name, cause: cause.under(&gate.policy()) },
+            other => other,
+        })?;
         let filled = HeaderName::try_from(&secret.header).ok().zip(carrier.fill(&value, &mut scrubber));
         let (header, filled) = filled.ok_or_else(|| SecretError::Unusable(name.clone()))?;
         let used = Event::SecretUsed { zone: gate.zone, name: name.to_string(), host: endpoint.to_string() };

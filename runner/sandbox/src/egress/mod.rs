@@ -7,6 +7,7 @@ mod dial;
 mod error;
 mod exchange;
 mod gate;
+mod meter;
 mod proxy;
 mod relay;
 mod secrets;

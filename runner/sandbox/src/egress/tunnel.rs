@@ -38,7 +38,7 @@ impl Tunnel {
         let route = gate.admit(endpoint, "https").await?;
         let server = gate.shared.dialer.tunnel(&route, &gate.shared.tls).await;
         let server = server.map_err(|cause| EgressError::Unreachable { endpoint: endpoint.clone(), cause })?;
-        Ok(Self { route, server })
+        Ok(Self { server: gate.metered(&route, server), route })
     }
 
     /// Carries a connection to a forwarded port of the host's loopback, whatever it speaks.

@@ -1,5 +1,6 @@
 //! The workspace: which host folders a run mounts, what in them is covered, and the guard that checks them.
 
+mod checkout;
 mod content;
 mod copies;
 mod covers;

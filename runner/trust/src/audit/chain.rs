@@ -5,7 +5,7 @@
 //! run leaves at most one record, whole or torn, past the head. A writer mends that and nothing else: any other
 //! damage stays in the chain for `pi audit verify` to find.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::segments::sealed_name;
 use super::{Record, VERSION};
+
+/// The segment that records are added to.
+pub(super) const ACTIVE: &str = "log.jsonl";
 
 /// The head is padded to this size and overwritten in place: one write, which needs no free space.
 const HEAD_BYTES: usize = 192;
@@ -61,9 +65,14 @@ impl Head {
     /// Moves past `line`, which has its line end.
     pub fn advance(&mut self, seq: u64, line: &[u8]) {
         self.seq = seq;
-        self.hash = hex::encode(Sha256::digest(line.strip_suffix(b"\n").unwrap_or(line)));
+        self.hash = hash_of(line.strip_suffix(b"\n").unwrap_or(line));
         self.length += line.len() as u64;
     }
+}
+
+/// `line` is without its line end.
+pub(super) fn hash_of(line: &[u8]) -> String {
+    hex::encode(Sha256::digest(line))
 }
 
 impl Chain {
@@ -76,15 +85,15 @@ impl Chain {
     }
 
     pub fn log_path(&self) -> PathBuf {
-        self.folder.join("log.jsonl")
+        self.folder.join(ACTIVE)
     }
 
     pub fn head_path(&self) -> PathBuf {
         self.folder.join("head.json")
     }
 
-    /// Appends the record that `build` makes from its number and the hash before it.
-    pub fn append(&self, build: impl FnOnce(u64, String) -> Record) -> io::Result<()> {
+    /// Appends the record that `build` makes from its number and the hash before it. Returns that number.
+    pub fn append(&self, build: impl FnOnce(u64, String) -> Record) -> io::Result<u64> {
         // Opened anew each time: the lock then parts threads as well, and a log that was moved away is not written on.
         let head_file = self.open(&self.head_path())?;
         head_file.lock()?;
@@ -99,7 +108,27 @@ impl Chain {
         if written.is_err() {
             log.set_len(end)?;
         }
-        written
+        written.map(|()| seq)
+    }
+
+    /// Finishes the active segment. If this is killed half-way, the next writer finds no log, and starts one.
+    pub fn seal(&self) -> io::Result<()> {
+        let head_file = self.open(&self.head_path())?;
+        head_file.lock()?;
+        let head = settle(&head_file, &self.open(&self.log_path())?)?;
+        let sealed = self.folder.join(sealed_name(head.seq));
+        if head.length == 0 || sealed.try_exists()? {
+            return Ok(());
+        }
+        fs::rename(self.log_path(), sealed)?;
+        Head { length: 0, ..head }.write(&head_file)
+    }
+
+    /// Runs `work` while nobody writes the log or opens its segments.
+    pub fn exclusively(&self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let head_file = self.open(&self.head_path())?;
+        head_file.lock()?;
+        work()
     }
 
     fn open(&self, path: &Path) -> io::Result<File> {

@@ -9,6 +9,49 @@ use serde_json::Value;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
+    /// `picket` is its version, and `commit` the workspace's `HEAD`.
+    RunStarted {
+        user: String,
+        machine: String,
+        picket: String,
+        commit: Option<String>,
+    },
+    /// `turns` and `cost` count every request to a model.
+    RunEnded {
+        outcome: Outcome,
+        exit_code: u8,
+        turns: u64,
+        cost: f64,
+    },
+    /// The first request of a session to a model, and where it goes.
+    ModelUsed {
+        model: String,
+        origin: String,
+    },
+    /// The SHA-256 and the length of a prompt's text.
+    Prompt {
+        digest: String,
+        bytes: u64,
+    },
+    /// An `@` argument.
+    FileSent {
+        path: String,
+        digest: String,
+        bytes: u64,
+    },
+    /// What differs in the workspace after a prompt, whatever changed it. `files` count from `workspace`.
+    FilesChanged {
+        workspace: String,
+        files: Vec<String>,
+        /// The stage that has the changes, when the host's files do not.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stage: Option<String>,
+    },
+    /// `audit.keep` has dropped the records up to this one.
+    LogTrimmed {
+        through: u64,
+        hash: String,
+    },
     /// A trust decision, for a run or for the store. `by` names what decided.
     Trust {
         path: PathBuf,
@@ -69,6 +112,25 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         prefix: Option<String>,
         verdict: Verdict,
+    },
+    /// How the call whose record has the number `call` ended. `path` is from its input.
+    ToolResult {
+        zone: ZoneId,
+        tool: String,
+        call: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        path: Option<String>,
+        #[serde(flatten)]
+        end: CallEnd,
+    },
+    /// A connection has ended. The bytes are those on the wire, as the host saw them.
+    Transfer {
+        zone: ZoneId,
+        host: String,
+        port: u16,
+        sent: u64,
+        received: u64,
+        duration_ms: u64,
     },
     /// A tunnel, a forward or one request. `request` is a method and a path, without the query.
     Connection {
@@ -136,6 +198,28 @@ pub enum Event {
     },
 }
 
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Completed,
+    Failed,
+    Denied,
+    Budget,
+    Aborted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallEnd {
+    pub failed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i64>,
+    /// One line. Never a command's output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub duration_ms: u64,
+}
+
 /// Whether an action went ahead, and the rule, handler or answer that decided.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
@@ -182,6 +266,8 @@ impl Event {
             | Self::ToolRegistered { zone, .. }
             | Self::ToolCall { zone, .. }
             | Self::Connection { zone, .. }
+            | Self::ToolResult { zone, .. }
+            | Self::Transfer { zone, .. }
             | Self::SecretUsed { zone, .. }
             | Self::ModelCall { zone, .. }
             | Self::ChildSession { zone, .. }
@@ -196,6 +282,15 @@ impl Event {
     /// The value of the record's `event` field.
     pub fn kind(&self) -> &'static str {
         match self {
+            Self::RunStarted { .. } => "run_started",
+            Self::RunEnded { .. } => "run_ended",
+            Self::ModelUsed { .. } => "model_used",
+            Self::Prompt { .. } => "prompt",
+            Self::FileSent { .. } => "file_sent",
+            Self::FilesChanged { .. } => "files_changed",
+            Self::LogTrimmed { .. } => "log_trimmed",
+            Self::ToolResult { .. } => "tool_result",
+            Self::Transfer { .. } => "transfer",
             Self::Trust { .. } => "trust",
             Self::TrustRevoked { .. } => "trust_revoked",
             Self::GatedChanged { .. } => "gated_changed",
@@ -224,57 +319,18 @@ impl Event {
         }
     }
 
-    /// The event for a table. It quotes zones, so it is cleaned where it is shown.
-    pub fn summary(&self) -> String {
-        let subject = match self {
-            Self::Trust { path, level, by, .. } => format!("{} is {level} ({by})", path.display()),
-            Self::TrustRevoked { path } => path.display().to_string(),
-            Self::GatedChanged { files } => {
-                files.iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>().join(", ")
+    /// The files that the event is about. A relative one counts from the record's project.
+    pub fn files(&self) -> Vec<PathBuf> {
+        match self {
+            Self::FilesChanged { workspace, files, .. } => {
+                files.iter().map(|file| Path::new(workspace).join(file)).collect()
             }
-            Self::Policy { digest } => short(digest),
-            Self::Image { name, digest } => format!("{name} {}", short(digest)),
-            Self::Profile { name, revision, signer, .. } => format!("{name}, revision {revision}, signed by {signer}"),
-            Self::ProfileRefused { source, reason } => format!("{source}: {reason}"),
-            Self::ProfileRemoved => String::new(),
-            Self::ExtensionLoaded { path, digest, .. } => format!("{} {}", in_snapshot(path).display(), short(digest)),
-            Self::ToolRegistered { tool, .. } => tool.clone(),
-            Self::ToolsEnabled { tools } => tools.join(", "),
-            Self::ToolRevoked { tool, reason } => format!("{tool}: {reason}"),
-            Self::ToolCall { tool, input, prefix: None, .. } => format!("{tool} {input}"),
-            Self::ToolCall { tool, input, prefix: Some(prefix), .. } => format!("{tool} {input} after {prefix:?}"),
-            Self::Connection { host, port, request: None, .. } => format!("{host}:{port}"),
-            Self::Connection { host, port, request: Some(request), .. } => format!("{host}:{port} {request}"),
-            Self::SecretUsed { name, host, .. } => format!("{name} to {host}"),
-            Self::ModelCall { model, .. } => model.clone(),
-            Self::ChildSession { child, model, .. } => format!("{child} on {model}"),
-            Self::CallRefused { call, reason, .. } => format!("{call}: {reason}"),
-            Self::WriteRefused { path, rule, .. } | Self::WriteGranted { path, rule, .. } => format!("{path} ({rule})"),
-            Self::FileLent { path: subject } | Self::Granted { grant: subject } => subject.clone(),
-            Self::ZoneStopped { reason, .. } => reason.clone(),
-            Self::Quarantined { path, id } | Self::QuarantineRestored { path, id } => {
-                format!("{} ({id})", path.display())
-            }
-        };
-        let subject = match subject.char_indices().nth(SUBJECT_CHARS) {
-            Some((end, _)) => format!("{}…", &subject[..end]),
-            None => subject,
-        };
-        match self.verdict() {
-            Some(Verdict { allowed: false, rule }) => format!("{subject} ({rule})"),
-            _ => subject,
+            Self::GatedChanged { files } => files.clone(),
+            Self::ToolCall { input, .. } => input["path"].as_str().map(PathBuf::from).into_iter().collect(),
+            Self::ToolResult { path, .. } => path.iter().map(PathBuf::from).collect(),
+            Self::FileSent { path, .. } | Self::FileLent { path } | Self::WriteRefused { path, .. } | Self::WriteGranted { path, .. } => vec![path.into()],
+            Self::Quarantined { path, .. } | Self::QuarantineRestored { path, .. } => vec![path.clone()],
+            _ => Vec::new(),
         }
     }
-}
-
-const SUBJECT_CHARS: usize = 160;
-
-fn short(digest: &str) -> String {
-    digest.trim_start_matches("sha256:").chars().take(12).collect()
-}
-
-/// `path` without the snapshot that holds it, whose name is a whole digest.
-fn in_snapshot(path: &Path) -> &Path {
-    let is_snapshot = |folder: &&Path| folder.file_name().is_some_and(|name| name.len() == 64);
-    path.ancestors().skip(1).find(is_snapshot).and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(path)
 }

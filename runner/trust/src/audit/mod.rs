@@ -2,7 +2,13 @@
 
 mod chain;
 mod event;
+mod outbox;
 mod reading;
+mod retention;
+mod segments;
+mod story;
+mod summary;
+mod verify;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,13 +17,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use picket_policy::ZoneId;
 use serde::{Deserialize, Serialize};
 
 use crate::paths::Paths;
+use crate::stored::StoredError;
 use chain::Chain;
-pub use event::{Event, Verdict};
-pub use reading::{Filter, Finding, Verification};
+pub use event::{CallEnd, Event, Outcome, Verdict};
+pub use outbox::Outbox;
+pub use reading::{Entry, Filter, Records};
+pub use story::{Story, StoryError, Told};
+pub use verify::{Finding, Spot, Verification};
 
+/// How many denials a run keeps at hand, for its result.
+const DENIALS_KEPT: usize = 100;
 const VERSION: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +43,8 @@ pub enum AuditError {
     Write { folder: PathBuf, cause: io::Error },
     #[error("cannot read the audit log in {}: {cause}", folder.display())]
     Read { folder: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Stored(#[from] StoredError),
 }
 
 /// One line of the log.
@@ -63,6 +78,16 @@ struct Writer {
     id: String,
     chain: Chain,
     denials: AtomicU64,
+    first_denials: Mutex<Vec<Denial>>,
+    written: AtomicU64,
+}
+
+/// Something that a run attempted, and that was stopped.
+#[derive(Clone, Debug, Serialize)]
+pub struct Denial {
+    pub event: &'static str,
+    pub zone: Option<ZoneId>,
+    pub detail: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -75,7 +100,8 @@ impl Audit {
     /// Touches no file until the first record.
     pub fn new(paths: &Paths) -> Self {
         let id = hex::encode(&uuid::Uuid::new_v4().as_bytes()[10..]);
-        let run = Writer { id, chain: Chain::new(paths.state().join("audit")), denials: AtomicU64::new(0) };
+        let (denials, first_denials, written) = Default::default();
+        let run = Writer { id, chain: Chain::new(paths.state().join("audit")), denials, first_denials, written };
         Self { run: Arc::new(run), subject: Arc::default() }
     }
 
@@ -96,8 +122,14 @@ impl Audit {
 
     /// Appends a record. Call it before the action, and do not act when it fails.
     pub fn record(&self, event: Event) -> Result<(), AuditError> {
-        if event.is_denial() {
-            self.run.denials.fetch_add(1, Ordering::Relaxed);
+        self.record_numbered(event).map(drop)
+    }
+
+    /// [`Self::record`], which gives the record's number.
+    pub fn record_numbered(&self, event: Event) -> Result<u64, AuditError> {
+        if event.is_denial() && self.run.denials.fetch_add(1, Ordering::Relaxed) < DENIALS_KEPT as u64 {
+            let denial = Denial { event: event.kind(), zone: event.zone(), detail: event.summary() };
+            self.run.first_denials.lock().push(denial);
         }
         let Subject { session, project } = self.subject.lock().clone();
         let run = self.run.id.clone();
@@ -113,7 +145,26 @@ impl Audit {
                 project,
                 event,
             })
-            .map_err(|cause| AuditError::Write { folder: chain.folder().to_owned(), cause })
+            .inspect(|_| _ = self.run.written.fetch_add(1, Ordering::Relaxed))
+            .map_err(|cause| self.unwritable(cause))
+    }
+
+    fn unwritable(&self, cause: io::Error) -> AuditError {
+        AuditError::Write { folder: self.run.chain.folder().to_owned(), cause }
+    }
+
+    /// How many records this run has written.
+    pub fn written(&self) -> u64 {
+        self.run.written.load(Ordering::Relaxed)
+    }
+
+    /// The session that records are written for.
+    pub fn session(&self) -> Option<String> {
+        self.subject.lock().session.clone()
+    }
+
+    pub fn first_denials(&self) -> Vec<Denial> {
+        self.run.first_denials.lock().clone()
     }
 
     /// How many denials this run has met.

@@ -6,6 +6,7 @@ use jiff::civil::Date;
 use picket_policy::PolicyError;
 use semver::Version;
 
+use super::{BadSigner, Unverified};
 use crate::audit::AuditError;
 use crate::files::FileError;
 use crate::stored::StoredError;
@@ -21,12 +22,17 @@ pub enum ProfileError {
         "the team profile {name} no longer verifies, so nothing runs: {refusal}. Get a good copy: pi profile update"
     )]
     NoLongerGood { name: String, refusal: Box<Refusal> },
+    #[error(
+        "the profile at {from} is signed by {signer}, which {by} does not list. Nothing was changed. Ask the \
+         profile's author for a revision that a listed key signed, or that file's owner to list this key"
+    )]
+    Unlisted { from: String, signer: String, by: String },
     #[error("{by} requires a team profile. Adopt it: pi profile use DIR|URL --signer PUBKEY_FILE")]
     Required { by: String },
     #[error("{by} requires a team profile, so it cannot be removed")]
     CannotRemove { by: String },
-    #[error("{by}: an entry of profile.signers is not an OpenSSH public key")]
-    RequiredSigner { by: String },
+    #[error("{by}: an entry of {key} {problem}")]
+    ListedSigner { by: String, key: &'static str, problem: BadSigner },
     #[error("no team profile is in use. Adopt one: pi profile use DIR|URL --signer PUBKEY_FILE")]
     NotInUse,
     #[error("cannot use the key {}: {problem}", path.display())]
@@ -52,12 +58,19 @@ pub enum Refusal {
     NoPolicy,
     #[error("it has no manifest.json with a signature. Its author makes them with `pi profile sign`")]
     Unsigned,
-    #[error("it is signed by {signer}, which is not a pinned signer")]
+    #[error(
+        "it is signed by {signer}, which is not a pinned signer. If the team's key has changed, get the new one from \
+         its owner and run: pi profile use DIR|URL --signer PUBKEY_FILE"
+    )]
     OtherSigner { signer: String },
     #[error("it is signed by {signer}, which {by} does not list")]
     UnlistedSigner { signer: String, by: String },
-    #[error("the signature does not match manifest.json")]
-    BadSignature,
+    #[error(transparent)]
+    Signature(Unverified),
+    #[error("an earlier revision has handed it over to {}, so members refuse this key", to.join(", "))]
+    HandedOver { to: Vec<String> },
+    #[error("it would stop its members: {0}")]
+    Unfit(String),
     #[error("its files differ from those that were signed ({changes})")]
     Altered { changes: String },
     #[error("the copy kept here was changed or removed")]
@@ -80,4 +93,13 @@ pub enum Refusal {
     Policy(#[from] PolicyError),
     #[error(transparent)]
     Tree(#[from] TreeError),
+}
+
+impl From<Unverified> for Refusal {
+    fn from(cause: Unverified) -> Self {
+        match cause {
+            Unverified::OtherSigner(signer) => Self::OtherSigner { signer },
+            other => Self::Signature(other),
+        }
+    }
 }

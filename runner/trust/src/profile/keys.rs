@@ -1,109 +1,103 @@
-//! The OpenSSH keys that sign a profile and that members pin.
+//! The key that signs. Picket uses a key file itself, and leaves ssh-agent and hardware keys to `ssh-keygen`.
 
+use std::ffi::OsString;
 use std::fs;
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
-use ssh_key::{HashAlg, PrivateKey, PublicKey};
+use ssh_key::{Algorithm, HashAlg, LineEnding, PrivateKey, PublicKey};
 
-use super::ProfileError;
+use super::{Namespace, ProfileError, Signer};
 use crate::files::{self, FileError};
-
-/// A public key that may sign a profile.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Signer(PublicKey);
-
-impl Signer {
-    /// Reads one key a line: a `.pub` file, several of them joined, or `ssh-keygen`'s allowed signers.
-    pub fn read(path: &Path) -> Result<Vec<Self>, ProfileError> {
-        let unusable = |problem: String| ProfileError::Key { path: path.to_owned(), problem };
-        let text = read_key(path)?;
-        if text.contains("PRIVATE KEY") {
-            return Err(unusable("it is a private key. Give its .pub file".to_owned()));
-        }
-        let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
-        let parse = |(line, number): (&str, usize)| {
-            let after_principal = line.split_once(char::is_whitespace).map_or(line, |(_, key)| key);
-            let signer = Self::try_from(line.to_owned()).or_else(|_| Self::try_from(after_principal.to_owned()));
-            signer.map_err(|_| unusable(format!("line {number} is not an OpenSSH public key")))
-        };
-        let signers: Vec<_> = lines.map(parse).collect::<Result<_, _>>()?;
-        if signers.is_empty() { Err(unusable("it holds no key".to_owned())) } else { Ok(signers) }
-    }
-
-    /// As `ssh-keygen -l` prints it.
-    pub fn fingerprint(&self) -> String {
-        self.0.fingerprint(HashAlg::Sha256).to_string()
-    }
-
-    pub(super) fn key(&self) -> &PublicKey {
-        &self.0
-    }
-}
-
-impl TryFrom<String> for Signer {
-    type Error = ssh_key::Error;
-
-    fn try_from(line: String) -> Result<Self, Self::Error> {
-        PublicKey::from_openssh(line.trim()).map(Self)
-    }
-}
-
-impl From<Signer> for String {
-    fn from(signer: Signer) -> Self {
-        signer.0.to_string()
-    }
-}
 
 pub struct SigningKey {
     path: PathBuf,
-    key: PrivateKey,
+    signer: Signer,
+    /// `None` when the secret is in an agent or a device.
+    private: Option<PrivateKey>,
+    is_public: bool,
+    /// The `PATH` in which `ssh-keygen` is found.
+    programs: OsString,
 }
 
 impl SigningKey {
-    pub fn read(path: &Path) -> Result<Self, ProfileError> {
+    /// `path` is a private key, or the `.pub` file of a key that ssh-agent holds.
+    pub fn read(path: &Path, programs: OsString) -> Result<Self, ProfileError> {
         let text = SecretString::from(read_key(path)?);
         let path = fs::canonicalize(path).map_err(FileError::reading(path))?;
-        match PrivateKey::from_openssh(text.expose_secret()) {
-            Ok(key) => Ok(Self { path, key }),
-            Err(_) => {
-                let problem = "it is not an OpenSSH private key. Make one: ssh-keygen -t ed25519".to_owned();
-                Err(ProfileError::Key { path, problem })
-            }
+        if let Ok(public) = PublicKey::from_openssh(text.expose_secret().trim()) {
+            return Ok(Self { path, signer: public.into(), private: None, is_public: true, programs });
         }
+        let Ok(key) = PrivateKey::from_openssh(text.expose_secret()) else {
+            let problem = "it is not an OpenSSH key. Make one: ssh-keygen -t ed25519".to_owned();
+            return Err(ProfileError::Key { path, problem });
+        };
+        let is_in_device = matches!(key.algorithm(), Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256);
+        let signer = key.public_key().clone().into();
+        Ok(Self { path, signer, private: (!is_in_device).then_some(key), is_public: false, programs })
     }
 
     pub fn needs_passphrase(&self) -> bool {
-        self.key.is_encrypted()
+        self.private.as_ref().is_some_and(PrivateKey::is_encrypted)
     }
 
     pub fn unlock(self, passphrase: &SecretString) -> Result<Self, ProfileError> {
-        match self.key.decrypt(passphrase.expose_secret()) {
-            Ok(key) => Ok(Self { key, ..self }),
-            Err(_) => Err(ProfileError::Key { path: self.path, problem: "the passphrase is wrong".to_owned() }),
+        match self.private.as_ref().map(|key| key.decrypt(passphrase.expose_secret())).transpose() {
+            Ok(private) => Ok(Self { private, ..self }),
+            Err(_) => Err(self.unusable("the passphrase is wrong".to_owned())),
         }
     }
 
-    pub fn signer(&self) -> Signer {
-        Signer(self.key.public_key().clone())
+    pub fn signer(&self) -> &Signer {
+        &self.signer
     }
 
-    pub(super) fn path(&self) -> &Path {
-        &self.path
+    /// The file, if it must not be handed out.
+    pub(super) fn secret_file(&self) -> Option<&Path> {
+        (!self.is_public).then_some(&self.path)
     }
 
-    pub(super) fn private(&self) -> &PrivateKey {
-        &self.key
+    /// A signature in `ssh-keygen`'s format, which Picket has been able to verify.
+    pub fn sign(&self, namespace: Namespace, message: &[u8]) -> Result<String, ProfileError> {
+        let signature = match &self.private {
+            Some(key) => key
+                .sign(namespace.name(), HashAlg::Sha512, message)
+                .and_then(|signature| signature.to_pem(LineEnding::LF))
+                .map_err(|cause| self.unusable(format!("it cannot sign ({cause})")))?,
+            None => self.sign_with_keygen(namespace, message)?,
+        };
+        Signer::of(std::slice::from_ref(&self.signer), namespace, message, signature.as_bytes())
+            .map_err(|cause| self.unusable(format!("members could not verify what it signs: {cause}")))?;
+        Ok(signature)
     }
 
-    pub(super) fn unusable(&self) -> impl FnOnce(ssh_key::Error) -> ProfileError {
-        |cause| ProfileError::Key { path: self.path.clone(), problem: format!("it cannot sign ({cause})") }
+    fn sign_with_keygen(&self, namespace: Namespace, message: &[u8]) -> Result<String, ProfileError> {
+        let run = || {
+            let mut input = tempfile::tempfile()?;
+            input.write_all(message)?;
+            input.rewind()?;
+            let mut keygen = Command::new("ssh-keygen");
+            keygen.args(["-Y", "sign", "-n", namespace.name(), "-f"]).arg(&self.path).env("PATH", &self.programs);
+            // It says on standard error when the device wants a touch.
+            keygen.stdin(input).stderr(Stdio::inherit()).output()
+        };
+        match run() {
+            Ok(output) if output.status.success() => Ok(files::decode(&output.stdout)),
+            Ok(_) => {
+                Err(self.unusable("ssh-keygen could not sign. Add the key with ssh-add, or plug its device in".into()))
+            }
+            Err(cause) => Err(self.unusable(format!("ssh-keygen does not start ({cause}). Install OpenSSH"))),
+        }
+    }
+
+    fn unusable(&self, problem: String) -> ProfileError {
+        ProfileError::Key { path: self.path.clone(), problem }
     }
 }
 
-fn read_key(path: &Path) -> Result<String, ProfileError> {
+pub(super) fn read_key(path: &Path) -> Result<String, ProfileError> {
     let missing = || ProfileError::Key { path: path.to_owned(), problem: "there is no such file".to_owned() };
     files::read_text(path)?.ok_or_else(missing)
 }

@@ -1,15 +1,20 @@
 //! Signed team profiles. A member pins the signers and keeps a copy, which is verified again before every run.
 
+mod draft;
 mod error;
+mod handover;
 mod keys;
 mod manifest;
+mod news;
+mod signer;
 mod source;
 
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use picket_policy::{PolicyFile, RequiredProfile, Sourced};
+use jiff::civil::Date;
+use picket_policy::{Period, Policy, PolicyFile, RequiredProfile, Sourced};
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Audit, Event};
@@ -17,10 +22,18 @@ use crate::files::{self, Beneath, FileError};
 use crate::paths::Paths;
 use crate::stored;
 use crate::tree::{Change, Snapshot, Snapshots, Tree};
+pub use draft::Draft;
 pub use error::{ProfileError, Refusal};
-pub use keys::{Signer, SigningKey};
+use handover::Handovers;
+pub use keys::SigningKey;
 pub use manifest::{MANIFEST, Manifest, SIGNATURE};
+use news::News;
+pub use signer::{BadSigner, Namespace, Signer, Unverified};
 pub use source::Source;
+use source::{Fetched, Manner};
+
+/// The file in a profile that fixes the content of its packages.
+pub const PACKAGE_LOCK: &str = "packages.lock.json";
 
 /// What a member adopted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,7 +43,34 @@ pub struct Pin {
     /// Of the copy, with its manifest and signature.
     pub digest: String,
     pub source: Source,
+    /// One of them signed the copy.
     pub signers: Vec<Signer>,
+    /// Those whom this revision hands over to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heirs: Option<Vec<Signer>>,
+    /// From the manifest. They are needed when the copy no longer verifies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Date>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<Period>,
+}
+
+impl Pin {
+    /// Who may sign the next revision.
+    pub fn next_signers(&self) -> &[Signer] {
+        self.heirs.as_ref().unwrap_or(&self.signers)
+    }
+}
+
+/// A revision that may take the place of the one in use. Nobody else changes the pin while it lives.
+struct Offer {
+    manifest: Manifest,
+    signer: Signer,
+    policy: PolicyFile,
+    tree: Tree,
+    pin: Pin,
+    held: Option<Pin>,
+    _lock: fs::File,
 }
 
 /// A copy that has just been verified.
@@ -47,6 +87,10 @@ impl Profile {
     /// The folder with `settings.json`, `models.json`, `extensions`, `skills` and `prompts`, where the team has them.
     pub fn root(&self) -> &Path {
         self.copy.root()
+    }
+
+    pub fn digest(&self) -> &str {
+        self.copy.digest()
     }
 
     /// The record that says that a run is under this profile.
@@ -117,13 +161,15 @@ impl Profiles {
         git_path: &OsStr,
         audit: &Audit,
     ) -> Result<Adoption, ProfileError> {
-        self.take_from(source, signers, None, git_path, audit).await
+        let fetched = source.fetch(&self.folder, git_path, Manner::Asked).await?;
+        self.take(&fetched, self.examine(&fetched, &source, Some(signers), audit)?, audit)
     }
 
     /// Takes the newest revision from where the profile came from.
     pub async fn update(&self, git_path: &OsStr, audit: &Audit) -> Result<Adoption, ProfileError> {
-        let pin = self.pin()?.ok_or(ProfileError::NotInUse)?;
-        self.take_from(pin.source, pin.signers, Some(pin.name), git_path, audit).await
+        let source = self.pin()?.ok_or(ProfileError::NotInUse)?.source;
+        let fetched = source.fetch(&self.folder, git_path, Manner::Asked).await?;
+        self.take(&fetched, self.examine(&fetched, &source, None, audit)?, audit)
     }
 
     /// Whether there was a profile to remove.
@@ -142,31 +188,55 @@ impl Profiles {
         Ok(true)
     }
 
-    async fn take_from(
+    /// Verifies what was fetched. With no `given` signers it is an update of the profile in use.
+    fn examine(
         &self,
-        source: Source,
-        signers: Vec<Signer>,
-        name: Option<String>,
-        git_path: &OsStr,
+        fetched: &Fetched,
+        source: &Source,
+        given: Option<Vec<Signer>>,
         audit: &Audit,
-    ) -> Result<Adoption, ProfileError> {
-        let listed = self.listed_signers()?;
-        let fetched = source.fetch(&self.folder, git_path).await?;
-        let tree = Tree::scan_all(&fetched.folder)?;
-        let _lock = stored::lock(&self.pin_path())?;
-        let held = self.pin()?;
-        let verified = self.verify(&fetched.folder, &tree, &signers, &listed).and_then(|verified| {
-            check_succession(&verified.0, &tree.digest(), held.as_ref(), name)?;
-            Ok(verified)
-        });
-        let (manifest, signer, policy) = match verified {
-            Ok(verified) => verified,
-            Err(refusal) => {
-                audit.record(Event::ProfileRefused { source: source.to_string(), reason: refusal.to_string() })?;
-                return Err(ProfileError::Refused { from: source.to_string(), refusal: Box::new(refusal) });
+    ) -> Result<Offer, ProfileError> {
+        let (listed, folder) = (self.listed_signers()?, &fetched.folder);
+        let (tree, _lock, held) = (Tree::scan_all(folder)?, stored::lock(&self.pin_path())?, self.pin()?);
+        let updated = given.is_none().then(|| held.clone().ok_or(ProfileError::NotInUse)).transpose()?;
+        let verified = (|| {
+            let (digest, handovers) = (tree.digest(), Handovers::read(folder, &tree)?);
+            let Manifest { name, revision, .. } = Manifest::claimed(folder, &tree)?.ok_or(Refusal::Unsigned)?;
+            let (from, signers) = match &updated {
+                Some(pin) if pin.digest == digest => (pin.revision.saturating_sub(1), pin.signers.clone()),
+                Some(pin) => (pin.revision, pin.next_signers().to_vec()),
+                None => (0, given.unwrap_or_default()),
+            };
+            let before = revision.saturating_sub(1);
+            let mut signers = handovers.follow(&name, signers, from, before);
+            // The administrator has replaced every key that the member knows, and their word is enough.
+            if updated.is_some() && !signers.iter().any(|signer| is_listed(signer, &listed)) {
+                signers.extend(listed.iter().cloned());
             }
-        };
+            let (manifest, signer, policy) = self.verify(folder, &tree, &signers, &listed)?;
+            check_succession(&manifest, &digest, held.as_ref(), updated.map(|pin| pin.name))?;
+            let heirs = handovers.follow(&name, signers.clone(), before, revision);
+            let is_same = heirs.iter().map(Signer::fingerprint).eq(signers.iter().map(Signer::fingerprint));
+            let (source, heirs, expires, update) =
+                (source.clone(), (!is_same).then_some(heirs), manifest.expires, manifest.update);
+            let pin = Pin { name, revision, digest, source, signers, heirs, expires, update };
+            Ok::<_, Refusal>((manifest, signer, policy, pin))
+        })();
+        let from = source.to_string();
+        match verified {
+            Ok((manifest, signer, policy, pin)) => Ok(Offer { manifest, signer, policy, tree, pin, held, _lock }),
+            Err(refusal) => {
+                audit.record(Event::ProfileRefused { source: from.clone(), reason: refusal.to_string() })?;
+                Err(match refusal {
+                    Refusal::UnlistedSigner { signer, by } => ProfileError::Unlisted { from, signer, by },
+                    refusal => ProfileError::Refused { from, refusal: Box::new(refusal) },
+                })
+            }
+        }
+    }
 
+    fn take(&self, fetched: &Fetched, offer: Offer, audit: &Audit) -> Result<Adoption, ProfileError> {
+        let Offer { manifest, signer, policy, tree, pin, held, _lock } = offer;
         let old = held.as_ref().and_then(|held| self.copies.open(&held.digest));
         let copy = self.copies.take(&fetched.folder, &tree)?;
         let mut changes = tree.changes_since(old.as_ref().map_or(&Tree::default(), Snapshot::tree));
@@ -174,11 +244,10 @@ impl Profiles {
         let diff = tree.diff_of(&changes, copy.folder(), old.as_ref())?;
         drop(old);
 
-        let digest = copy.digest().to_owned();
-        let pin = Pin { name: manifest.name.clone(), revision: manifest.revision, digest, source, signers };
         let profile = Profile { manifest, signer, policy, copy };
         audit.record(profile.event())?;
         stored::save(&self.pin_path(), &pin)?;
+        self.note(News::default())?;
         self.copies.prune(|| Ok::<_, FileError>([pin.digest].into()))?;
         Ok(Adoption { profile, changes, diff, previous_revision: held.map(|held| held.revision) })
     }
@@ -191,8 +260,7 @@ impl Profiles {
         listed: &[Signer],
     ) -> Result<(Manifest, Signer, PolicyFile), Refusal> {
         let (manifest, signer) = Manifest::verify(folder, tree, pinned)?;
-        let is_listed = listed.is_empty() || listed.iter().any(|listed| listed.fingerprint() == signer.fingerprint());
-        if let Some(demand) = self.required.as_ref().filter(|_| !is_listed) {
+        if let Some(demand) = self.required.as_ref().filter(|_| !is_listed(&signer, listed)) {
             return Err(Refusal::UnlistedSigner { signer: signer.fingerprint(), by: demand.source.to_string() });
         }
         Ok((manifest, signer, manifest::policy_file(folder, tree)?))
@@ -201,13 +269,25 @@ impl Profiles {
     /// The signers that the system's layer accepts. Any, when this is empty.
     fn listed_signers(&self) -> Result<Vec<Signer>, ProfileError> {
         let Some(demand) = &self.required else { return Ok(Vec::new()) };
-        let signers: Result<_, _> = demand.value.signers.iter().cloned().map(Signer::try_from).collect();
-        signers.map_err(|_| ProfileError::RequiredSigner { by: demand.source.to_string() })
+        demand.value.signers.iter().map(|line| listed_signer("profile.signers", line, &demand.source)).collect()
     }
 
     fn pin_path(&self) -> PathBuf {
         self.folder.join("pin.json")
     }
+}
+
+/// The keys of `trust.signers`.
+pub fn trust_signers(policy: &Policy) -> Result<Vec<Signer>, ProfileError> {
+    policy.trust_signers.iter().map(|line| listed_signer("trust.signers", &line.value, &line.source)).collect()
+}
+
+fn listed_signer(key: &'static str, line: &str, by: &picket_policy::Source) -> Result<Signer, ProfileError> {
+    line.to_owned().try_into().map_err(|problem| ProfileError::ListedSigner { by: by.to_string(), key, problem })
+}
+
+fn is_listed(signer: &Signer, listed: &[Signer]) -> bool {
+    listed.is_empty() || listed.iter().any(|listed| listed.has_key_of(signer) && listed.may_sign(Namespace::Profile))
 }
 
 /// Refuses a step back, and in an update, another of the same signers' profiles.

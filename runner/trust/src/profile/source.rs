@@ -14,7 +14,21 @@ use tokio::process::Command;
 use super::ProfileError;
 use crate::files::{self, Beneath, FileError};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+/// Whether the user asked for a fetch, and so waits for it and can answer its questions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    Asked,
+    Unattended,
+}
+
+/// Keeps git, its credential helpers and ssh from asking.
+const NO_QUESTIONS: [(&str, &str); 5] = [
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GIT_ASKPASS", "false"),
+    ("GCM_INTERACTIVE", "never"),
+    ("SSH_ASKPASS", "false"),
+    ("SSH_ASKPASS_REQUIRE", "force"),
+];
 
 /// Overrides the repository's own attributes, which could start a filter program or change the bytes.
 const PLAIN_BYTES: &str = "* -text -filter -ident -working-tree-encoding\n";
@@ -47,7 +61,7 @@ impl Source {
     }
 
     /// A clone goes in a temporary folder in `scratch`. Git is looked for in `path`.
-    pub(super) async fn fetch(&self, scratch: &Path, path: &OsStr) -> Result<Fetched, ProfileError> {
+    pub(super) async fn fetch(&self, scratch: &Path, path: &OsStr, manner: Manner) -> Result<Fetched, ProfileError> {
         let url = match self {
             Self::Folder(folder) => return Ok(Fetched { folder: Beneath::open(folder)?, _clone: None }),
             Self::Git(url) => url,
@@ -59,13 +73,13 @@ impl Source {
         let mut arguments = vec!["clone", "--quiet", "--depth=1", "--no-checkout", "--template="];
         arguments.extend(branch.as_deref());
         arguments.extend(["--", url, "."]);
-        self.git(path, clone.path(), &arguments).await?;
+        self.git(path, manner, clone.path(), &arguments).await?;
         files::write_atomic(&clone.path().join(".git/info/attributes"), PLAIN_BYTES.as_bytes())?;
-        self.git(path, clone.path(), &["reset", "--quiet", "--hard", "--no-recurse-submodules"]).await?;
+        self.git(path, manner, clone.path(), &["reset", "--quiet", "--hard", "--no-recurse-submodules"]).await?;
         Ok(Fetched { folder: Beneath::open(clone.path())?, _clone: Some(clone) })
     }
 
-    async fn git(&self, path: &OsStr, folder: &Path, arguments: &[&str]) -> Result<(), ProfileError> {
+    async fn git(&self, path: &OsStr, manner: Manner, folder: &Path, arguments: &[&str]) -> Result<(), ProfileError> {
         let mut git = Command::new("git");
         git.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "transfer.fsckObjects=true"]);
         git.args(arguments).env("PATH", path).current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
@@ -75,11 +89,15 @@ impl Source {
         {
             git.env_remove(other_repository);
         }
-        let problem = match tokio::time::timeout(PATIENCE, git.output()).await {
+        if manner == Manner::Unattended {
+            git.envs(NO_QUESTIONS);
+        }
+        let patience = Duration::from_secs(if manner == Manner::Asked { 300 } else { 10 });
+        let problem = match tokio::time::timeout(patience, git.output()).await {
             Ok(Ok(output)) if output.status.success() => return Ok(()),
             Ok(Ok(output)) => files::decode(&output.stderr).trim().to_owned(),
             Ok(Err(error)) => format!("git does not start ({error}). Install it, or use a folder"),
-            Err(_) => format!("git did not finish in {} seconds", PATIENCE.as_secs()),
+            Err(_) => format!("git did not finish in {} seconds", patience.as_secs()),
         };
         Err(ProfileError::Fetch { from: self.to_string(), problem })
     }

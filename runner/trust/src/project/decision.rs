@@ -162,6 +162,10 @@ impl Trust {
                 return self.recorded(Decision { flag_spent, ..Decision::denied(path, Reason::Unreadable) });
             }
         };
+        let store = match store {
+            Some(store) if !flag_spent && flag != Some(Level::Denied) => Some(self.with_vouched(store, &project)?),
+            store => store,
+        };
         let standing = store.as_ref().map(|store| store.standing(project.path(), project.digest()));
         let kept = previous.filter(|_| !withdrawn).and_then(|previous| kept_answer(previous, &project, &standing));
         let (level, reason) = match flag.map(|level| (level, Reason::Flag)).or(kept) {
@@ -196,6 +200,10 @@ impl Trust {
             _ if project.cap() == Level::Denied => return Ok((Level::Trusted, Reason::Undecided)),
             // A damaged store may have held a denial, so only the user can say yes.
             None => return Ok(asked(self.ask(project, None, user).await?, Reason::Undecided)),
+            // The user never saw what somebody else vouched for, so a diff from that would not do.
+            Some(Standing::Lapsed(grant)) if grant.by.is_some() => {
+                return Ok(asked(self.ask(project, None, user).await?, Reason::Undecided));
+            }
             Some(Standing::Lapsed(grant)) => {
                 return Ok(asked(self.ask(project, Some(&grant), user).await?, Reason::Lapsed));
             }
@@ -233,7 +241,8 @@ impl Trust {
             level,
             reason,
             resources: snapshot
-                .map(|snapshot| Resources::new(level, project.path(), project.workspace().root(), snapshot)),
+                .map(|snapshot| Resources::new(level, project.path(), project.workspace().root(), snapshot))
+                .map(|resources| resources.signed_by(project.signer())),
             stored: if let Some(Standing::Granted(grant)) = standing { Some(grant.level) } else { None },
             last_withdrawal: store.and_then(|store| store.withdrawn(project.path())),
             flag_spent: false,

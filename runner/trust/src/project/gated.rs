@@ -8,7 +8,7 @@ use std::sync::Arc;
 use picket_policy::{Layer, Level, Source};
 use serde_json::{Map, Value};
 
-use super::TrustError;
+use super::{TrustError, Vouchers};
 use crate::files::{self, Beneath, FileError, normalize};
 use crate::paths::Paths;
 use crate::tree::{Tree, TreeError};
@@ -44,6 +44,7 @@ pub struct Project {
     roots: Vec<PathBuf>,
     tree: Arc<Tree>,
     digest: String,
+    vouchers: Arc<Vouchers>,
 }
 
 #[derive(Debug)]
@@ -88,13 +89,22 @@ impl Project {
 
     /// The same project as it is now.
     pub fn read_again(&self) -> Result<Self, TrustError> {
-        Ok(Self::scan(self.site.clone())?)
+        Ok(Self { vouchers: self.vouchers.clone(), ..Self::scan(self.site.clone())? })
+    }
+
+    #[must_use]
+    pub fn with_vouchers(self, vouchers: Vouchers) -> Self {
+        Self { vouchers: Arc::new(vouchers), ..self }
+    }
+
+    pub(super) fn vouchers(&self) -> &Vouchers {
+        &self.vouchers
     }
 
     fn scan(site: Arc<Site>) -> Result<Self, TreeError> {
         let roots = site.roots();
         let tree = Tree::scan(&site.workspace, &roots, &|path| site.withholds(path))?;
-        Ok(Self { digest: tree.digest(), tree: Arc::new(tree), roots, site })
+        Ok(Self { digest: tree.digest(), tree: Arc::new(tree), roots, site, vouchers: Arc::default() })
     }
 
     /// The canonical path that a grant names.

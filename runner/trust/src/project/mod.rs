@@ -7,6 +7,7 @@ mod prompt;
 mod resources;
 mod restrictions;
 mod store;
+mod vouching;
 mod watch;
 
 use std::fs;
@@ -28,6 +29,7 @@ pub use resources::Resources;
 pub use restrictions::{Approved, Restrictions, Written};
 use store::Store;
 pub use store::{Entry, Grant, Standing};
+pub use vouching::{Voucher, Vouchers};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TrustError {
@@ -43,6 +45,8 @@ pub enum TrustError {
     Audit(#[from] AuditError),
     #[error(transparent)]
     Policy(#[from] PolicyError),
+    #[error(transparent)]
+    Signing(#[from] Box<crate::profile::ProfileError>),
     #[error("a denial of {0} covers this project. Lift it first: pi trust revoke {0}", quoted(folder))]
     DeniedAbove { folder: PathBuf },
     #[error("{} has no gated resources, so there is nothing to allow", path.display())]
@@ -60,6 +64,8 @@ pub struct Status {
     pub changed: bool,
     /// The level of the grant that applies or has lapsed, before policy's cap.
     pub granted: Option<Level>,
+    /// Who stands behind a grant that the user did not give for this folder.
+    pub vouched: Option<Voucher>,
     /// The folder whose denial covers the project.
     pub denied_by: Option<PathBuf>,
     pub digest: String,
@@ -112,17 +118,22 @@ impl Trust {
     }
 
     pub fn status(&self, project: &Project) -> Result<Status, TrustError> {
-        let (level, granted, denied_by) = match self.store.load()?.standing(project.path(), project.digest()) {
+        let mut store = self.store.load()?;
+        store.follow_vouchers(project);
+        let standing = store.standing(project.path(), project.digest());
+        let vouched = if let Standing::Granted(grant) = &standing { grant.by.clone() } else { None };
+        let (level, granted, denied_by) = match standing {
             Standing::Undecided => (None, None, None),
             Standing::Denied { folder } => (Some(Level::Denied), None, Some(folder)),
             Standing::Granted(grant) => (Some(grant.level.min(project.cap())), Some(grant.level), None),
-            Standing::Lapsed(grant) => (None, Some(grant.level), None),
+            Standing::Lapsed(grant) => (None, grant.by.is_none().then_some(grant.level), None),
         };
         Ok(Status {
             path: project.path().to_owned(),
             level,
             changed: level.is_none() && granted.is_some(),
             granted,
+            vouched,
             denied_by,
             digest: project.digest().to_owned(),
             files: project.tree().nodes().len(),
@@ -156,7 +167,9 @@ impl Trust {
         }
         let _kept_for_diffs = self.snapshots.take(project.workspace(), project.tree())?;
         self.store.update(|decisions| {
-            decisions.grant(path, project.digest(), level).map_err(|folder| TrustError::DeniedAbove { folder })?;
+            decisions
+                .grant(path, project.digest(), level, None)
+                .map_err(|folder| TrustError::DeniedAbove { folder })?;
             self.record_stored(path, level, Some(project.digest()))?;
             self.forget_kept(path)
         })

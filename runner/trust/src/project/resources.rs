@@ -15,11 +15,21 @@ pub struct Resources {
     project: PathBuf,
     workspace: PathBuf,
     snapshot: Snapshot,
+    signer: Option<String>,
 }
 
 impl Resources {
     pub(super) fn new(level: Level, project: &Path, workspace: &Path, snapshot: Snapshot) -> Self {
-        Self { level, project: project.to_owned(), workspace: workspace.to_owned(), snapshot }
+        Self { level, project: project.to_owned(), workspace: workspace.to_owned(), snapshot, signer: None }
+    }
+
+    pub(super) fn signed_by(self, signer: Option<String>) -> Self {
+        Self { signer, ..self }
+    }
+
+    /// The fingerprint of the key in `trust.signers` that signed this content.
+    pub fn signer(&self) -> Option<&str> {
+        self.signer.as_deref()
     }
 
     /// `Restricted` or `Trusted`.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use picket_policy::{Layer, Level, PolicyFile};
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Resources, Trust, TrustError};
+use super::{Grant, Resources, Trust, TrustError, Voucher};
 use crate::files::{Beneath, normalize};
 use crate::paths::project_key;
 use crate::stored;
@@ -81,7 +81,8 @@ impl Trust {
         cap: Level,
     ) -> Option<Resources> {
         let snapshot = self.snapshots.open(&approved.grant.digest)?;
-        Some(Resources::new(approved.grant.level.min(cap), folder, workspace, snapshot))
+        let signer = if let Some(Voucher::Signer(signer)) = &approved.grant.by { Some(signer.clone()) } else { None };
+        Some(Resources::new(approved.grant.level.min(cap), folder, workspace, snapshot).signed_by(signer))
     }
 
     /// Notes which extensions of an approved content are gates.

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use picket_policy::Level;
 use serde::{Deserialize, Serialize};
 
+use super::Voucher;
 use crate::paths::Paths;
 use crate::stored::{self, StoredError};
 
@@ -18,6 +19,12 @@ pub struct Grant {
     pub digest: String,
     pub level: Level,
     pub at: Timestamp,
+    /// `None` for the user's own grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<Voucher>,
+    /// Set once `by` vouches no longer. What the content restricts still applies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lapsed: bool,
 }
 
 /// What is stored for a project with a given content.
@@ -64,7 +71,7 @@ impl Decisions {
             return Standing::Denied { folder };
         }
         let grants = self.folders.get(path).map_or(&[][..], |folder| &folder.grants);
-        match (grants.iter().find(|grant| grant.digest == digest), grants.last()) {
+        match (grants.iter().find(|grant| grant.digest == digest && !grant.lapsed), grants.last()) {
             (Some(grant), _) => Standing::Granted(grant.clone()),
             (None, Some(newest)) => Standing::Lapsed(newest.clone()),
             (None, None) => Standing::Undecided,
@@ -74,6 +81,24 @@ impl Decisions {
     /// The newest grant for `path`, whatever the project holds now.
     pub fn last_grant(&self, path: &Path) -> Option<&Grant> {
         self.folders.get(path).filter(|_| self.denial_over(path).is_none())?.grants.last()
+    }
+
+    /// The level of the newest grant that the user gave for `path`.
+    pub fn own_level(&self, path: &Path) -> Option<Level> {
+        self.folders.get(path)?.grants.iter().rfind(|grant| grant.by.is_none()).map(|grant| grant.level)
+    }
+
+    pub fn lapse(&mut self, is_over: impl Fn(&Path, &Grant) -> bool) {
+        for (path, folder) in &mut self.folders {
+            folder.grants.iter_mut().for_each(|grant| grant.lapsed |= is_over(path, grant));
+        }
+    }
+
+    /// Ends what worktrees have from the projects that `is_changed` picks, where that is above `level`.
+    fn lapse_worktrees(&mut self, is_changed: impl Fn(&Path) -> bool, level: Level) {
+        self.lapse(|_, grant| {
+            grant.level > level && matches!(&grant.by, Some(Voucher::Checkout(main)) if is_changed(main))
+        });
     }
 
     /// The outermost denied folder that holds `path`.
@@ -88,10 +113,11 @@ impl Decisions {
     }
 
     /// Fails with the folder above whose denial stands in the way.
-    pub fn grant(&mut self, path: &Path, digest: &str, level: Level) -> Result<(), PathBuf> {
+    pub fn grant(&mut self, path: &Path, digest: &str, level: Level, by: Option<Voucher>) -> Result<(), PathBuf> {
         if let Some(folder) = path.parent().and_then(|parent| self.denial_over(parent)) {
             return Err(folder);
         }
+        self.lapse_worktrees(|main| main == path, level);
         let at = Timestamp::now();
         let folder = self.folders.entry(path.to_owned()).or_default();
         folder.denied = None;
@@ -101,17 +127,19 @@ impl Decisions {
             folder.withdrawn = Some(at);
         }
         folder.grants.retain(|earlier| earlier.digest != digest);
-        folder.grants.push(Grant { digest: digest.to_owned(), level, at });
+        folder.grants.push(Grant { digest: digest.to_owned(), level, at, by, lapsed: false });
         folder.grants.drain(..folder.grants.len().saturating_sub(GRANTS_KEPT));
         Ok(())
     }
 
     pub fn deny(&mut self, path: &Path) {
+        self.lapse_worktrees(|main| main.starts_with(path), Level::Denied);
         self.folders.insert(path.to_owned(), Folder { denied: Some(Timestamp::now()), ..Folder::default() });
     }
 
     /// Whether there was a decision to forget.
     pub fn revoke(&mut self, path: &Path) -> bool {
+        self.lapse_worktrees(|main| main == path, Level::Denied);
         let withdrawn = Folder { withdrawn: Some(Timestamp::now()), ..Folder::default() };
         self.folders
             .insert(path.to_owned(), withdrawn)

@@ -38,7 +38,11 @@ impl Attached {
         for ExtensionFile { path, digest, .. } in &self.files {
             self.audit(Event::ExtensionLoaded { zone: self.zone, path: path.clone(), digest: digest.clone() })?;
         }
-        self.load(true).await
+        let failures = self.load(true).await?;
+        if self.owner().and_then(|owner| owner.conversation()).is_some_and(|it| it.is_under_way()) {
+            self.join_session().await;
+        }
+        Ok(failures)
     }
 
     pub async fn restart(self: &Arc<Self>) {
@@ -74,8 +78,14 @@ impl Attached {
 
     async fn revive(self: &Arc<Self>) {
         self.load_again().await;
-        let has_session = self.owner().is_some_and(|owner| owner.conversation().is_some());
-        if let Some(link) = self.running().filter(|_| has_session && self.handles(Hook::SessionStart)) {
+        if self.owner().is_some_and(|owner| owner.conversation().is_some()) {
+            self.join_session().await;
+        }
+    }
+
+    /// Sends `session_start` to a zone that was not there for it.
+    async fn join_session(self: &Arc<Self>) {
+        if let Some(link) = self.running().filter(|_| self.handles(Hook::SessionStart)) {
             let start = Watched::SessionStart { reason: Occasion::Reload, previous_session_file: None };
             let event = Arc::new(as_sent(&start, &Nothing {}));
             if let Err(error) = self.run_on::<Value>(&link, Order::new(Job::Event { event }).timed()).await {

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::{CALL_LIMIT, Peer};
-use crate::inference::{Change, Inference};
+use crate::inference::{Change, Charge, Inference};
 
 /// The headers of a relayed request that are passed on. Others could choose an account or another route.
 const RELAYED_HEADERS: [&str; 9] = [
@@ -108,9 +108,14 @@ impl Call {
 
         let headers: Headers =
             request.headers.into_iter().filter(|(name, _)| RELAYED_HEADERS.contains(&name.as_str())).collect();
+        let (state, jobs) = (self.inference.state(), &self.inference.0.zones.jobs);
+        let is_jobs_own = request.job.is_some_and(|job| jobs.claim_relay(&self.peer, job));
+        let mut tab =
+            self.inference.open_tab(&state, &model, if is_jobs_own { Charge::Relayed } else { Charge::Turn })?;
         let mut meter = Meter::new(route.api, &model);
         let exchange = async {
-            let endpoint = self.inference.endpoint(&self.inference.state(), &mut model).await?;
+            let endpoint = self.inference.endpoint(&state, &mut model).await?;
+            self.inference.log_use(&model, model.origin())?;
             let stalled = |_| Failure::stalled(&model, RELAY_PATIENCE);
             let mut answer =
                 timeout(RELAY_PATIENCE, endpoint.post(&model, route, &headers, body)).await.map_err(stalled)??;
@@ -132,8 +137,9 @@ impl Call {
             Ok(())
         };
         let result = self.cancel.run_until_cancelled(exchange).await.unwrap_or(Ok(()));
-        if !request.job.is_some_and(|job| self.inference.0.zones.jobs.is_running(&self.peer, job)) {
-            self.count(model, meter.finish());
+        let usage = meter.finish().inspect(|usage| tab.note(usage));
+        if !request.job.is_some_and(|job| jobs.is_running(&self.peer, job)) {
+            self.count(model, usage);
         }
         result
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -36,21 +36,35 @@ type Reports = mpsc::Sender<(Report, Responder)>;
 #[derive(Default)]
 pub(super) struct Jobs {
     last: AtomicU32,
-    running: Mutex<HashMap<u32, (Link, Reports)>>,
+    running: Mutex<HashMap<u32, Running>>,
+}
+
+struct Running {
+    link: Link,
+    reports: Reports,
+    /// For an answer, whether the zone has passed its request on through the host.
+    is_relayed: Option<Arc<AtomicBool>>,
 }
 
 impl Jobs {
     /// A job is over when its receiver is dropped.
-    fn open(&self, peer: &Peer) -> (u32, mpsc::Receiver<(Report, Responder)>) {
+    fn open(&self, peer: &Peer, is_relayed: Option<Arc<AtomicBool>>) -> (u32, mpsc::Receiver<(Report, Responder)>) {
         let (id, (reports, receiver)) = (self.last.fetch_add(1, Ordering::Relaxed), mpsc::channel(QUEUED_REPORTS));
         let mut running = self.running.lock();
-        running.retain(|_, (_, reports)| !reports.is_closed());
-        running.insert(id, (peer.link.clone(), reports));
+        running.retain(|_, job| !job.reports.is_closed());
+        running.insert(id, Running { link: peer.link.clone(), reports, is_relayed });
         (id, receiver)
     }
 
     fn reports(&self, peer: &Peer, job: u32) -> Option<Reports> {
-        self.running.lock().get(&job).filter(|(link, _)| *link == peer.link).map(|(_, reports)| reports.clone())
+        self.running.lock().get(&job).filter(|job| job.link == peer.link).map(|job| job.reports.clone())
+    }
+
+    /// Whether this is the first request that the zone relays for the job, and so the job's own.
+    pub fn claim_relay(&self, peer: &Peer, job: u32) -> bool {
+        let running = self.running.lock();
+        let job = running.get(&job).filter(|job| job.link == peer.link && !job.reports.is_closed());
+        job.and_then(|job| job.is_relayed.as_ref()).is_some_and(|flag| !flag.swap(true, Ordering::Relaxed))
     }
 
     pub fn is_running(&self, peer: &Peer, job: u32) -> bool {
@@ -112,6 +126,7 @@ impl Inference {
         state: &State,
         registration: &Registration,
         request: Request,
+        is_relayed: Arc<AtomicBool>,
     ) -> Result<impl Stream<Item = Result<Step, Failure>> + use<>, Failure> {
         let Request { model, messages, options, hooks, .. } = &request;
         let mut headers = Headers::new();
@@ -119,7 +134,7 @@ impl Inference {
             hooks.headers(&mut headers).await;
         }
         let thinking = model.clamp_thinking(options.thinking);
-        let (job, reports) = self.0.zones.jobs.open(&registration.peer);
+        let (job, reports) = self.0.zones.jobs.open(&registration.peer, Some(is_relayed));
         let call = registration.peer.link.call(StreamJob {
             job,
             model: json!(model),
@@ -149,7 +164,7 @@ impl Inference {
         let registration = state.registration(provider).filter(|registration| registration.has_login);
         let Some(registration) = registration else { return self.login_on_host(provider, &*ui).await };
         self.0.keyring.check().await?;
-        let (job, mut reports) = self.0.zones.jobs.open(&registration.peer);
+        let (job, mut reports) = self.0.zones.jobs.open(&registration.peer, None);
         let mut call = registration.peer.link.call(LoginJob { job, provider: provider.to_owned() });
         // A flow may wait for a browser and for a pasted code at once, and end with its question still open.
         let mut questions = FuturesUnordered::new();

@@ -107,10 +107,9 @@ impl Shelf {
     }
 
     pub fn package(&self, spec: &str, paths: &Paths) -> Option<Package> {
-        match Source::parse(spec) {
-            Ok(Source::Remote(remote)) => Some(Package::new(spec, remote, self.owner.clone(), paths)),
-            _ => None,
-        }
+        let Ok(Source::Remote(remote)) = Source::parse(spec) else { return None };
+        let package = Package::new(spec, remote, self.owner.clone(), paths);
+        Some(if self.owner == Owner::Team { package.locked_by(&self.base) } else { package })
     }
 
     fn names_remote(&self, spec: &str, paths: &Paths) -> bool {

@@ -154,6 +154,8 @@ fn check_file(path: &Path, layer: Option<&str>, paths: &Paths, format: Format) -
 /// What is valid may still have no effect.
 fn report_check(summary: &str, policy: &Policy, format: Format) -> anyhow::Result<()> {
     let mut warnings: Vec<_> = policy.ignored.iter().map(ToString::to_string).collect();
+    picket_trust::profile::trust_signers(policy)?;
+    warnings.extend(policy.dead_rules(&picket_agent::tools::BUILT_IN));
     for (name, secret) in &policy.secrets {
         let verdicts = secret.value.hosts.iter().filter_map(|host| Some(policy.connection(&host.endpoint()?)));
         let closed = verdicts.filter(|verdict| verdict.decision == picket_policy::Decision::Deny);

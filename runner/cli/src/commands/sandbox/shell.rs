@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use super::terminal;
 use crate::arguments::{RunFlags, SandboxFlags};
 use crate::console::Console;
+use crate::ending::End;
 use crate::input::current_folder;
 use crate::invocation::Invocation;
 
@@ -32,10 +33,12 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let invocation = Invocation::new(paths, flags, Console::asking().front());
     let session = async {
         let line = shlex::try_join(args.command.iter().map(String::as_str))?;
-        let (site, container) = invocation.run.open_shell(&current_folder()?, &line).await?;
+        invocation.ending.start(&current_folder()?)?;
+        let (site, container, receipt) = invocation.run.open_shell(&current_folder()?, &line).await?;
         let sandbox = site.sandbox().ok_or(RunError::Over)?;
         let code = converse(&sandbox, &container, args.command, site.parts.cwd.display().to_string()).await?;
-        Ok(u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from))
+        receipt.exited(Some(code));
+        Ok(End::Exit(u8::try_from(code).unwrap_or(1)))
     };
     invocation.conclude(session).await
 }

@@ -16,6 +16,7 @@ use picket_trust::tree::printable;
 use serde_json::json;
 
 use super::audit::local_time;
+use super::signing::KeyFlag;
 use crate::arguments::Usage;
 use crate::console::Console;
 use crate::input::on_terminal;
@@ -62,6 +63,13 @@ enum Action {
         #[command(flatten)]
         target: Target,
     },
+    /// Sign the project's present content, for all whose policy has the key in trust.signers
+    Sign {
+        #[command(flatten)]
+        key: KeyFlag,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Never load the resources of this folder, or of any project beneath it
     Deny(Target),
     /// Forget the decision, and stop the project's extensions in runs under way
@@ -91,6 +99,17 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
             }
             trust.remember(&project, if restricted { Level::Restricted } else { Level::Trusted })?;
             show_status(&trust.status(&project)?, format)?;
+        }
+        Action::Sign { key, target } => {
+            let (project, key) = (read_project(&target.path, paths)?, key.open(paths)?);
+            if !format.json {
+                output::line(format!("{}\n", project.inspect()?));
+            }
+            let (file, signer) = (project.sign(&key)?, key.signer().fingerprint());
+            let text = format!("Signed with {signer}. Commit {}.", printable(&file));
+            format.report(&json!({ "file": file, "digest": project.digest(), "signer": signer }), || {
+                output::line(text)
+            })?;
         }
         Action::Deny(Target { path }) => {
             let path = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
@@ -131,6 +150,7 @@ fn show_status(status: &Status, format: Format) -> anyhow::Result<()> {
         (Some(level), Some(granted), _) if level < granted => {
             format!("Its grant is {granted}, but policy's trust.max allows no more.")
         }
+        (Some(_), ..) if let Some(by) = &status.vouched => format!("It needs no decision of yours: it is {by}."),
         (Some(_), ..) => "The grant holds while its gated files stay as they are.".to_owned(),
     };
     format

@@ -5,6 +5,7 @@ mod changes;
 mod login;
 mod overview;
 
+use std::convert::Infallible;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,12 +20,14 @@ use picket_policy::Level;
 use picket_run::{Front, ImageOffer, Run};
 use picket_sandbox::{Engine, ImageSpec, SandboxError};
 use picket_trust::paths::Paths;
+use picket_trust::user::Topic;
 use picket_trust::view::View;
 use picket_tui::{CommandError, Interface, Posture, StationCommand};
 
 use crate::arguments::RunFlags;
 use crate::commands::trust;
 use crate::console::agrees_to_build;
+use crate::ending::End;
 use crate::input::current_folder;
 use crate::invocation::Invocation;
 use crate::output;
@@ -49,11 +52,14 @@ pub async fn run(flags: RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> {
                 Ok(Some(opened)) => opened,
                 other => {
                     let code = ui.close().await;
-                    return other.map(|_| code.into());
+                    return other.map(|_| end_of(code));
                 }
             };
-            let served =
-                ui.run(&agent, Arc::new(Station { run: invocation.run.clone(), ui: ui.clone() }), prompts).await;
+            let station = Arc::new(Station { run: invocation.run.clone(), ui: ui.clone() });
+            let served = tokio::select! {
+                served = ui.run(&agent, station, prompts) => served,
+                never = keep_to_time(&invocation.run, &agent) => match never {},
+            };
             let code = ui.close().await;
             if tokio::time::timeout(FAREWELL, agent.shutdown()).await.is_err() {
                 output::warning("An extension did not finish in time, and was stopped.");
@@ -62,9 +68,27 @@ pub async fn run(flags: RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> {
             if session.file().is_some_and(|file| file.exists()) {
                 output::note(format!("To go on with this session: pi --session {}", session.id()));
             }
-            Ok(served.map(|()| code.into())?)
+            Ok(served.map(|()| end_of(code))?)
         })
         .await
+}
+
+fn end_of(code: u8) -> End {
+    if code > 128 { End::Signal(code) } else { End::Exit(code) }
+}
+
+/// Here each prompt has the whole budget. The other limits show as the error of the request that they refuse.
+async fn keep_to_time(run: &Run, agent: &Agent) -> Infallible {
+    loop {
+        let spent = run.ledger.exhausted().await;
+        if spent.is_time() && agent.activity().is_idle() {
+            run.ledger.renew();
+        } else if spent.is_time() {
+            agent.activity().interrupt();
+            run.front.user.warn(Topic::General, spent.to_string());
+        }
+        run.ledger.renewed().await;
+    }
 }
 
 /// `None` when the user chose no session to resume.

@@ -1,7 +1,5 @@
 //! What the bar, `/sandbox` and `/audit` say about the run.
 
-use std::collections::VecDeque;
-
 use bytesize::ByteSize;
 use picket_policy::{Policy, Unlisted};
 use picket_run::{Run, Site};
@@ -76,15 +74,11 @@ pub(super) async fn sandbox(site: &Site) -> String {
 pub(super) async fn audit(argument: &str, ui: &Interface, run: &Run) -> anyhow::Result<()> {
     let filter =
         Filter { denied: argument.ends_with("denied"), run: Some(run.audit.run_id().to_owned()), ..Filter::default() };
-    let (log, mut records) = (run.audit.clone(), VecDeque::new());
-    let read = move || {
-        let keep = |record| {
-            records.push_front(record);
-            records.truncate(AUDIT_ROWS);
-        };
-        log.read(&filter, keep).map(|_| records)
-    };
-    let records = tokio::task::spawn_blocking(read).await??;
+    let log = run.audit.clone();
+    let read =
+        move || log.newest(&filter, AUDIT_ROWS)?.map(|entry| Ok(entry?.record)).collect::<anyhow::Result<Vec<_>>>();
+    let mut records = tokio::task::spawn_blocking(read).await??;
+    records.reverse();
     let row = |record| {
         let [time, _, zone, event, verdict, detail] = audit::row(record);
         Row::new(format!("{} {zone:7} {event:16} {verdict:7}", &time[time.len() - 8..]), detail)

@@ -4,10 +4,8 @@ mod commands;
 mod dialogs;
 
 use std::io::{self, BufRead, Read};
-use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Context;
 use futures::FutureExt;
 use picket_agent::Agent;
 use picket_agent::events::Event;
@@ -19,6 +17,7 @@ use tokio_util::task::TaskTracker;
 use self::commands::Reply;
 use self::dialogs::Open;
 use super::stream::Stream;
+use crate::ending::End;
 use crate::output;
 
 /// The longest command. It has room for a prompt with several images.
@@ -26,7 +25,7 @@ const LINE_LIMIT: u64 = 64 << 20;
 
 /// The client's end. It exists before the agent does, so that the trust question can be put to the client.
 pub struct Front {
-    stream: Arc<Stream>,
+    pub stream: Arc<Stream>,
     open: Open,
     commands: Mutex<mpsc::UnboundedReceiver<Value>>,
 }
@@ -47,8 +46,7 @@ impl Front {
     }
 
     /// Serves commands until the input ends, and shuts the agent down.
-    pub async fn run(self: &Arc<Self>, agent: Agent) -> anyhow::Result<ExitCode> {
-        self.stream.stop_on_signals().context("cannot watch for signals")?;
+    pub async fn run(self: &Arc<Self>, agent: Agent) -> anyhow::Result<End> {
         let front = Arc::clone(self);
         let subscription = agent.subscribe(move |event| match event {
             Event::Failed { error } => {
@@ -59,12 +57,15 @@ impl Front {
         });
         let outcome = tokio::select! {
             outcome = self.serve(&agent) => outcome,
-            () = self.stream.stopped() => Ok(()),
+            _ = self.stream.stopped() => Ok(()),
         };
-        drop(subscription);
         self.open.close();
+        // A run that is cut short has its last events too.
+        agent.activity().close();
+        agent.activity().wait_for_idle().await;
+        drop(subscription);
         agent.shutdown().await;
-        outcome.map(|()| self.stream.exit_code().unwrap_or(ExitCode::SUCCESS))
+        outcome.map(|()| End::Exit(0))
     }
 
     async fn serve(&self, agent: &Agent) -> anyhow::Result<()> {

@@ -1,16 +1,21 @@
-//! `pi audit`: the log as a table, and the check of its chain.
+//! `pi audit`: reading the log, checking its chain, and sending it on.
 
-use std::collections::VecDeque;
+mod listing;
+mod ship;
+mod story;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
 use picket_policy::Tier;
-use picket_trust::audit::{Audit, Filter, Record};
+use picket_trust::audit::{Audit, Event, Filter, Record};
+use picket_trust::files::normalize;
 use picket_trust::paths::Paths;
 use serde_json::json;
 
+use self::listing::Shape;
 use crate::output::{self, Format};
 
 /// How many records the table shows unless told otherwise.
@@ -35,9 +40,18 @@ pub struct Args {
     /// Only projects in this folder
     #[arg(long, value_name = "PATH")]
     project: Option<PathBuf>,
+    /// Only what names this file, or a file in this folder
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
     /// Only since a date (2031-12-31), a moment (2031-12-31T08:00Z) or a while ago (2h, 3d)
-    #[arg(long, value_name = "WHEN", value_parser = since)]
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<Timestamp>,
+    /// Only until then. A date stands for the start of its day
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    until: Option<Timestamp>,
+    /// Go on, and print records as they are written. With --json, one a line
+    #[arg(long, conflicts_with = "until")]
+    follow: bool,
     /// Only the newest N records [default: 200 in the table, all with --json]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -53,44 +67,58 @@ enum Action {
         #[arg(long, value_name = "HASH")]
         head: Option<String>,
     },
+    /// Tell one session: what ran, what changed, and what left the machine
+    Story {
+        /// The start of its id [default: the session of the last prompt]
+        #[arg(id = "id", value_name = "SESSION")]
+        session: Option<String>,
+    },
+    /// Send the collector of audit.otlp the records that it lacks, and wait until it has them
+    Ship {
+        /// Leave them to another process that is sending
+        #[arg(long, hide = true)]
+        unless_busy: bool,
+    },
 }
 
-pub fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let audit = Audit::new(paths);
     match &args.action {
-        Some(Action::Verify { head }) => verify(&audit, head.as_deref(), args.format),
-        None => show(&audit, args),
-    }
-}
-
-fn show(audit: &Audit, args: Args) -> anyhow::Result<ExitCode> {
-    let Args { denied, session, event, zone, project, since, limit, format, .. } = args;
-    let project = project.map(|path| path.canonicalize().or_else(|_| std::path::absolute(path))).transpose()?;
-    let filter = Filter { denied, session, event, zone, project, since, run: None };
-    let limit = limit.unwrap_or(if format.json { usize::MAX } else { TABLE_ROWS });
-
-    let (mut records, mut older) = (VecDeque::new(), 0);
-    let unreadable = audit.read(&filter, |record| {
-        records.push_back(record);
-        if records.len() > limit {
-            records.pop_front();
-            older += 1;
+        Some(Action::Verify { head }) => return verify(&audit, head.as_deref(), args.format),
+        Some(Action::Story { session }) => {
+            let story = audit.story(session.as_deref())?;
+            args.format.report(&story, || story::show(&story))?;
         }
-    })?;
-    format.report(&records, || {
-        if records.is_empty() {
-            output::line("No records.");
-        } else {
-            output::table(&["TIME", "SESSION", "ZONE", "EVENT", "VERDICT", "DETAIL"], records.iter().map(row));
-        }
-        if older > 0 {
-            output::note(format!("Older records that are not shown: {older}. Raise --limit to see them."));
-        }
-    })?;
-    if unreadable > 0 {
-        output::warning(format!("Lines that are not records: {unreadable}. Check the log: pi audit verify"));
+        Some(Action::Ship { unless_busy }) => ship::run(&audit, paths, *unless_busy, args.format).await?,
+        None => show(&audit, args)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn show(audit: &Audit, args: Args) -> anyhow::Result<()> {
+    let Args { denied, session, event, zone, project, file, since, until, follow, limit, format, .. } = args;
+    let (project, file) = (project.map(as_logged).transpose()?, file.map(as_logged).transpose()?);
+    let filter = Filter { denied, session, event, zone, project, file, since, until, run: None };
+    let records = match limit.or((!format.json).then_some(TABLE_ROWS)) {
+        Some(limit) => audit.newest(&filter, limit)?,
+        None => audit.records(&filter)?,
+    };
+    let shape = match (format.json, follow) {
+        (false, _) => Shape::Table,
+        (true, false) => Shape::Array,
+        (true, true) => Shape::Lines,
+    };
+    listing::print(records, shape, follow)
+}
+
+/// The log has folders by their real paths, and a file by its own name even if it is a link or is gone.
+fn as_logged(path: PathBuf) -> std::io::Result<PathBuf> {
+    let path = normalize(&std::path::absolute(path)?);
+    let real = path
+        .ancestors()
+        .filter(|folder| folder.is_dir())
+        .find_map(|folder| Some(folder.canonicalize().ok()?.iter().chain(path.strip_prefix(folder).ok()?).collect()));
+    Ok(real.unwrap_or(path))
 }
 
 pub fn row(record: &Record) -> [String; 6] {
@@ -98,6 +126,7 @@ pub fn row(record: &Record) -> [String; 6] {
     let verdict = match (event.is_denial(), event.verdict()) {
         (true, _) => "denied",
         (false, Some(_)) => "allowed",
+        (false, None) if matches!(event, Event::ToolResult { end, .. } if end.failed) => "failed",
         (false, None) => "",
     };
     [
@@ -118,11 +147,14 @@ pub(super) fn local_time(time: Timestamp) -> String {
 fn verify(audit: &Audit, kept: Option<&str>, format: Format) -> anyhow::Result<ExitCode> {
     let found = audit.verify(kept)?;
     let ok = found.findings.is_empty();
-    let report = json!({ "ok": ok, "records": found.records, "head": found.head, "findings": found.findings });
+    let report = json!({ "ok": ok, "records": found.records, "dropped": found.dropped, "head": found.head, "findings": found.findings });
     format.report(&report, || {
         let log = audit.log_path();
         if ok {
             output::line(format!("The audit log verifies. Records: {}\nHead: {}", found.records, found.head));
+            if found.dropped > 0 {
+                output::line(format!("Earlier records that audit.keep has dropped: {}", found.dropped));
+            }
         } else {
             output::line(format!("{} does not verify:", log.display()));
             found.findings.iter().for_each(|finding| output::line(format!("  {finding}")));
@@ -136,7 +168,7 @@ fn zone(name: &str) -> Result<Tier, &'static str> {
     serde_json::from_value(name.into()).map_err(|_| "the zones are tools, project, user and team")
 }
 
-fn since(text: &str) -> Result<Timestamp, &'static str> {
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || ZonedDateTime::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok();
     let local = || text.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok();
     let moment = text.parse().ok().or_else(|| Some(ago().or_else(local)?.timestamp()));
