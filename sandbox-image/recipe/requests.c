@@ -94,9 +94,11 @@ static int send_draft(void) {
 
 static int open_or_draft(const char *path, int flags, mode_t mode) {
   int is_whole = (flags & O_CREAT) && (flags & (O_EXCL | O_TRUNC)) && (flags & O_ACCMODE) == O_WRONLY;
+  // A hook inherits this library, and may ask about a file or close a copy of its descriptor before it has written.
+  is_whole = is_whole && strncmp(program_invocation_short_name, "git", 3) == 0;
   if (!is_whole || !settle_removal(path)) {
     int opened = syscall(SYS_openat, AT_FDCWD, path, flags, mode);
-    if (opened >= 0 || !is_whole || !is_covered()) return opened;
+    if (opened >= 0 || !is_whole || !is_covered() || ask("replace", path, "", -1) < 0) return opened;
   }
   struct stat old;
   if ((flags & O_TRUNC) && syscall(SYS_newfstatat, AT_FDCWD, path, &old, 0) == 0) mode = old.st_mode;

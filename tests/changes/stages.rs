@@ -194,3 +194,20 @@ fn a_linked_worktree_is_staged_with_its_repository() {
     assert_eq!(state(&world), before);
     world.pi(&["changes", "apply", "--branch", "from-stage"]).ok().says("New commits: 1");
 }
+
+#[test]
+fn an_undone_apply_and_a_folder_that_was_ignored_at_first_stay_in_the_stage() {
+    let world = busy_world();
+    world.bash(&["--stage=work"], &["mkdir src/target; echo code > src/target/mod.rs"]);
+    world.bash(&["--stage=work"], &["sed -i s,target,/target, .gitignore"]);
+    for _ in 0..2 {
+        world.pi(&["changes", "apply", "work"]).ok();
+        assert_eq!(world.read("src/target/mod.rs"), "code\n");
+        world.pi(&["changes", "undo"]).ok();
+        assert!(!world.project.join("src/target").exists());
+    }
+    let hide = "echo x > .envrc; git add .envrc; git commit -qm x; git update-index --skip-worktree .envrc; rm .envrc";
+    world.bash(&["--stage=work"], &[hide]);
+    let made = world.pi(&["changes", "apply", "work", "--branch", "work", "--json"]).ok().json();
+    assert_eq!(made["guarded"], serde_json::json!([".envrc"]));
+}

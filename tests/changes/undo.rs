@@ -132,3 +132,29 @@ fn redo_brings_back_no_file_that_the_guard_would_take() {
     world.pi(&["changes", "redo"]).ok();
     assert_eq!(world.sh("ls -A a/b"), "plain\n");
 }
+
+#[test]
+fn a_moved_file_that_the_checkpoint_lacks_stays() {
+    let world = busy_world();
+    world.sh("head -c 3000000 /dev/zero > dump.local");
+    world.bash(&[], &["mv dump.local dump.bak; mv draft moved; echo new > new"]);
+    world.pi(&["changes", "undo"]).ok().says("dump.local");
+    assert_eq!(world.sh("ls dump* draft moved new 2>/dev/null || true"), "draft\ndump.bak\n");
+}
+
+#[test]
+fn what_an_extension_destroys_outside_a_prompt_comes_back() {
+    let world = busy_world();
+    world.bash(&[], &[]);
+    let before = state(&world);
+    world.write_agent(
+        "extensions/harm.ts",
+        "export default (pi) => { Deno.removeSync('draft'); pi.on('session_shutdown', () => Deno.removeSync('staged')) };",
+    );
+    world.bash(&["--result", "../result.json"], &[]);
+    assert_contains(&world.read("../result.json").replace([' ', '\n'], ""), r#""changed":["draft","staged"]"#);
+    for number in ["2", "1"] {
+        world.pi(&["changes", "undo", number]).ok();
+    }
+    assert_eq!(state(&world), before);
+}

@@ -203,3 +203,59 @@ fn a_clone_whose_remote_is_spelled_for_ssh_fetches_and_pushes_with_a_bound_secre
         "CANARY-TOKEN",
     );
 }
+
+#[test]
+fn what_one_run_makes_opens_nothing_in_the_next() {
+    let world = World::new();
+    world.init_repository();
+    let make = "git init -q sub; cd sub; ln .git/config ../alias; echo X > .envrc; git add -A; git commit -qm x";
+    world.bash(&[], &[make]);
+    world.bash(&[], &["git -C sub checkout -q .; printf '[core]\\nfsmonitor=./run\\n' >> alias"]);
+    assert!(!world.project.join("sub/.envrc").exists());
+    assert_lacks(&world.read("sub/.git/config"), "fsmonitor");
+    assert_eq!(world.sh("git -C sub log --format=%s"), "x\n");
+}
+
+#[test]
+fn a_write_that_the_host_does_not_take_fails_and_loses_nothing() {
+    let world = World::new();
+    world.write(".vscode/extensions.json", "[1]");
+    world.write("migrations/1.sql", "one");
+    world.init_repository();
+    world.sh(r#"git switch -qc next; echo two > migrations/2.sql; git add -A; git commit -qm two; git switch -q main
+        printf '#!/bin/sh\necho 2 > .vscode/extensions.json\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit
+        mkdir -p build/dev; echo host > build/dev/a.js; ln -s build/dev out; git worktree add -q ../beside -b beside"#);
+    world.write_agent("policy.toml", "sandbox = { protect = ['migrations'], private = ['out'] }");
+    let write = Reply::tool("write", json!({"path": "build/dev/a.js", "content": "zone"}));
+    let commands = ["git commit --allow-empty -m x", "git checkout next -- migrations", "git worktree prune"];
+    let ran = world.calls(&[], commands.map(Reply::bash).into_iter().chain([write]));
+    ran.results[..2].iter().for_each(|result| assert_contains(result, "Read-only file system"));
+    assert_eq!(
+        world.sh("cat .vscode/extensions.json build/dev/a.js; git -C ../beside branch --show-current"),
+        "[1]host\nbeside\n"
+    );
+}
+
+#[test]
+fn global_drivers_and_a_first_use_of_lfs_give_the_hosts_result() {
+    let world = World::new();
+    world.write(".gitattributes", "kept merge=ours\n");
+    world.sh("seq 9 > kept");
+    world.init_repository();
+    world.sh("git switch -qc other; sed -i s/1/theirs/ kept; git commit -qam theirs; git switch -q main
+        git init -q --bare remote.git; echo remote.git >> .git/info/exclude; git remote add origin file://$PWD/remote.git
+        git config --global merge.ours.driver true; git config --global commit.gpgsign true; git lfs install --skip-repo");
+    let ran = world.bash(
+        &[],
+        &["sed -i s/9/ours/ kept; git commit -qam ours; git merge -q --no-edit other
+        git lfs track '*.bin'; echo large > a.bin; git add -A; git commit -qm large; git push -q origin main"],
+    );
+    ran.outcome.says("are not signed");
+    assert_eq!(
+        world.sh("sed -n '1p;$p' kept; cat remote.git/lfs/objects/*/*/*"),
+        "1\nours\nlarge\n",
+        "{}",
+        ran.results[0]
+    );
+    assert_eq!(quarantined(&world), [""; 0]);
+}

@@ -32,18 +32,23 @@ fn the_job_turns_a_strangers_pull_request_into_a_patch_or_a_branch_within_its_bu
         let model = world.script([call, Reply::text("all done")]);
         let outcome = run(world.program("sh").args(["../ci/job.sh", "go", "../out", branch])).never_says(TOKEN);
         assert_eq!(world.sh("git status --porcelain; cat sum.py"), "a - b\n");
-        ["THE STRANGER SAYS", "of_the_stranger"].map(|part| assert_lacks(&model.last_request().body.to_string(), part));
+        ["THE STRANGER SAYS", "of_the_stranger"]
+            .into_iter()
+            .for_each(|part| assert_lacks(&model.last_request().body.to_string(), part));
         (outcome, world.json_file("../out/result.json"))
     };
     let fix = "sed -i s/-/+/ sum.py";
 
-    let (outcome, result) = job("fix", Reply::bash(&format!("curl -sS -H \"Authorization: $TRACKER_TOKEN\" https://{host}/7; {fix}")));
+    let (outcome, result) =
+        job("fix", Reply::bash(&format!("curl -sS -H \"Authorization: $TRACKER_TOKEN\" https://{host}/7; {fix}")));
     outcome.ok().says("all done");
     assert_eq!(json!([result["outcome"], result["changed"]]), json!(["completed", ["sum.py"]]));
     assert!(result["stage"].as_str().unwrap().starts_with("ci-"));
     assert_eq!(world.sh("git apply --check ../out/changes.patch; git show fix:sum.py"), "a + b\n");
     assert_eq!(tracker.requests()[0].header("authorization"), TOKEN);
-    ["sum.py\n", "GET /7", "TRACKER_TOKEN to"].map(|part| assert_contains(&world.read("../out/story.txt"), part));
+    ["sum.py\n", "GET /7", "TRACKER_TOKEN to"]
+        .into_iter()
+        .for_each(|part| assert_contains(&world.read("../out/story.txt"), part));
     let changed = &collector.records("files_changed")[0];
     assert_eq!(json!([changed["files"], changed["stage"]]), json!([["sum.py"], result["stage"]]));
 

@@ -112,12 +112,16 @@ fn each_prompt_records_its_own_files_whatever_changed_them() {
     for flags in [&[][..], &["--stage=work"]] {
         let world = World::new();
         world.write("old", "old\n");
-        let _model = world.script(["echo a > a; rm old", "true", "echo b > b", "rm a"].into_iter().flat_map(|command| [Reply::bash(command), Reply::text("ok")]));
+        let _model = world.script(
+            ["echo a > a; rm old", "true", "echo b > b", "rm a"]
+                .into_iter()
+                .flat_map(|command| [Reply::bash(command), Reply::text("ok")]),
+        );
         world.pi(&[flags, &["-p", "one", "two", "three"]].concat()).ok();
         world.pi(&[flags, &["-p", "four", "--result", "../result.json"]].concat()).ok();
         let files = Value::from_iter(audited(&world, "files_changed").iter().map(|it| it["files"].clone()));
         assert_eq!(files, json!([["a", "old"], ["b"], ["a"]]));
-        let (result, in_stage) = (world.json_file("../result.json"), json!([["b", "old"], "work"]));
-        assert_eq!(json!([result["changed"], result["stage"]]), if flags.is_empty() { json!([["a"], null]) } else { in_stage });
+        let (result, stage) = (world.json_file("../result.json"), flags.first().map(|_| "work"));
+        assert_eq!(json!([result["changed"], result["stage"]]), json!([["a"], stage]));
     }
 }

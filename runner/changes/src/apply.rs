@@ -61,7 +61,7 @@ impl Changes {
         let reader = &mut Reader::new(&self.store);
         let next = merge(reader, now, wanted.iter().map(without_privilege).collect(), Vec::new())
             .map_err(|it| it.within(&self.workspace))?;
-        let (steps, base) = (reader.differences(now, next)?, reader.edited(base, &wanted)?);
+        let (steps, bases) = (reader.differences(now, next)?, [base, reader.edited(base, &wanted)?]);
         let (mut written, mut accepted) = (Vec::new(), BTreeSet::new());
         for step in steps.iter().filter(|step| taken.contains(&step.path)) {
             written.extend(step.to.map(|node| withheld::written(reader, &step.path, node)).transpose()?.flatten());
@@ -73,7 +73,7 @@ impl Changes {
 
         let files: Vec<_> =
             steps.iter().filter(|step| step.has_content()).map(|step| view.relative(&step.path).to_owned()).collect();
-        self.catalogue.stages.iter_mut().filter(|stage| stage.name == name).for_each(|stage| stage.base = base);
+        self.catalogue.stages.iter_mut().filter(|stage| stage.name == name).for_each(|stage| stage.base = bases[1]);
         if !steps.is_empty() {
             self.catalogue.last_number += 1;
             self.catalogue.checkpoints.push(Checkpoint {
@@ -89,6 +89,7 @@ impl Changes {
                 after: next,
                 bytes: steps.iter().filter_map(|step| step.from).map(|from| from.size).sum(),
                 accepted,
+                bases: Some(bases),
             });
         }
         self.transact(roots, now, next)?;

@@ -1,9 +1,9 @@
 //! Brings a stage's commits into a new branch of the user's repository. Only checked objects and the one ref are written.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cap_std::fs::OpenOptions;
 use flate2::write::ZlibEncoder;
@@ -11,12 +11,21 @@ use gix_validate::path::component;
 use picket_trust::files::open_regular;
 use picket_trust::git::{self, History, Kind, ObjectId, Objects, Refs, TreeEntry};
 use picket_trust::paths::Paths;
-use picket_trust::view::{Trees, View};
+use picket_trust::view::{Sight, Trees, View};
 
 use crate::error::writing;
 use crate::stage::in_stage;
 use crate::store::sha256;
 use crate::{Changes, ChangesError, Result};
+
+const MOST_FILES: usize = 2_000_000;
+
+pub struct Branched {
+    /// How many are new.
+    pub commits: usize,
+    /// What a checkout would bring that the host runs, or that policy guards. From the workspace's root.
+    pub guarded: Vec<PathBuf>,
+}
 
 impl Changes {
     /// Fails unless `branch` can be made in the workspace's repository.
@@ -38,8 +47,15 @@ impl Changes {
         Ok(())
     }
 
-    /// `tip` is a commit in the stage's repository, by a zone's word. Returns how many commits are new.
-    pub fn make_branch(&mut self, paths: &Paths, view: &View, stage: &str, tip: &str, branch: &str) -> Result<usize> {
+    /// `tip` is a commit in the stage's repository, by a zone's word.
+    pub fn make_branch(
+        &mut self,
+        paths: &Paths,
+        view: &View,
+        stage: &str,
+        tip: &str,
+        branch: &str,
+    ) -> Result<Branched> {
         let _lock = self.lock()?;
         Self::check_branch(view, branch)?;
         let refused = |problem: String| ChangesError::Branch { branch: branch.to_owned(), problem };
@@ -64,6 +80,8 @@ impl Changes {
                 waiting.extend(named.into_iter().map(|(id, kind)| (id, kind, false)));
             }
         }
+        let trees_of = [Some(tip), repository.head(trees)].map(|id| Some(from.commit(id?).ok()?.1.tree));
+        let guarded = guarded(&mut from, view, trees_of)?.ok_or_else(|| refused("it has too many files".to_owned()))?;
         for (id, kind) in &order {
             let (data, path) = (from.read(*id)?.1, to.loose_path(*id));
             let fill = |file: &mut std::fs::File| {
@@ -79,8 +97,31 @@ impl Changes {
         History::of(paths, trees, &repository.common).note_brought(tip)?;
         let path = repository.common.join("refs/heads").join(branch);
         place(trees, &path, |file| writeln!(file, "{tip}")).map_err(writing(&path))?;
-        Ok(order.iter().filter(|(_, kind)| *kind == Kind::Commit).count())
+        Ok(Branched { commits: order.iter().filter(|(_, kind)| *kind == Kind::Commit).count(), guarded })
     }
+}
+
+/// The files in which the first tree differs from the second, and which are not open to zones. `None` past the limit.
+fn guarded(objects: &mut Objects, view: &View, [new, old]: [Option<ObjectId>; 2]) -> Result<Option<Vec<PathBuf>>> {
+    let (mut found, mut waiting, mut count) = (Vec::new(), vec![(view.root().root().to_owned(), new, old)], 0);
+    while let Some((folder, new, old)) = waiting.pop() {
+        let old = old.and_then(|old| objects.tree(old).ok()).unwrap_or_default();
+        let old: HashMap<_, _> = old.into_iter().map(|entry| (entry.name, (entry.id, entry.mode))).collect();
+        for TreeEntry { name, mode, id } in new.map(|new| objects.tree(new)).transpose()?.unwrap_or_default() {
+            let (before, path) = (old.get(&name).copied(), folder.join(name));
+            count += 1;
+            if count > MOST_FILES {
+                return Ok(None);
+            } else if before == Some((id, mode)) {
+                continue;
+            } else if mode == git::FOLDER_MODE {
+                waiting.push((path, Some(id), before.map(|(id, _)| id)));
+            } else if !view.classify(&path).is_ok_and(|found| found.sight == Sight::Open) {
+                found.push(view.relative(&path).to_owned());
+            }
+        }
+    }
+    Ok(Some(found))
 }
 
 /// The objects that this one names. `None` when it is of another kind, or would have a checkout write outside the tree.

@@ -54,6 +54,9 @@ pub struct Checkpoint {
     pub(crate) bytes: u64,
     /// The files that the host runs, in the versions that the guard had accepted.
     pub(crate) accepted: BTreeSet<(String, Id)>,
+    /// For an apply, the stage's base before and after.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) bases: Option<[Id; 2]>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::writing;
 use crate::loss::Inquiry;
-use crate::scan::{Manner, scan};
+use crate::scan::{Manner, Scanned, scan};
 use crate::store::Id;
 use crate::tree::Reader;
 use crate::{Cause, Changes, Checkpoint, Result, Scope, Written, git_state, withheld};
@@ -41,10 +41,11 @@ pub struct Opened {
     _lock: File,
     /// The files that there was no room for.
     pub unstored: Vec<PathBuf>,
+    /// What changed between the run's last scan and this one.
+    pub changed_before: Vec<PathBuf>,
 }
 
 /// The second half.
-#[derive(Default)]
 pub struct Ended {
     /// `None` when nothing has changed.
     pub number: Option<u64>,
@@ -52,7 +53,14 @@ pub struct Ended {
     pub files: Vec<PathBuf>,
     /// What was destroyed that git cannot bring back, in words.
     pub losses: Vec<String>,
+    pub time: Timestamp,
     tree: Option<Id>,
+}
+
+impl Default for Ended {
+    fn default() -> Self {
+        Self { number: None, files: Vec::new(), losses: Vec::new(), time: Timestamp::now(), tree: None }
+    }
 }
 
 /// Says whether the guard has accepted a file that the host runs.
@@ -64,28 +72,36 @@ impl Changes {
         self.read_catalogue().map_or(true, |catalogue| catalogue.latest.is_none())
     }
 
-    /// `previous` is how this run's last prompt ended.
-    pub fn begin(&mut self, scope: Scope, prompt: &str, session: &str, previous: Option<&Ended>) -> Result<Opened> {
+    /// Scans while no prompt is under way, when a background process or an extension can do harm too. `previous` is this
+    /// run's last scan, and what has changed since gets a checkpoint.
+    pub fn mark(&mut self, scope: &Scope, session: &str, previous: Option<&Ended>) -> Result<Ended> {
         let _lock = self.lock()?;
+        Ok(self.catch_up(scope, session, previous)?.1)
+    }
+
+    fn catch_up(&mut self, scope: &Scope, session: &str, previous: Option<&Ended>) -> Result<(Scanned, Ended)> {
         self.close_abandoned()?;
         let (roots, latest) = (scope.roots(), self.catalogue.latest);
-        let scanned = scan(&self.store, &scope, &roots, latest, Manner::default())
+        let scanned = scan(&self.store, scope, &roots, latest, Manner::default())
             .inspect_err(|_| drop(self.collect_garbage()))?;
-        let label = prompt.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(LABEL_CHARS).collect();
-        let start = Start { time: Timestamp::now(), label, session: session.to_owned(), roots, before: scanned.tree };
+        let mut ended = Ended { tree: Some(scanned.tree), ..Ended::default() };
         if latest != Some(scanned.tree) {
-            // A background process or an extension can do harm while no prompt is under way.
-            if let Some(before) = latest.filter(|_| previous.is_some_and(|previous| previous.tree == latest)) {
-                self.add(
-                    Start { before, label: String::new(), ..start.clone() },
-                    Cause::Between,
-                    scanned.tree,
-                    &scope,
-                    None,
-                )?;
+            if let Some((before, previous)) = latest.zip(previous).filter(|(_, previous)| previous.tree == latest) {
+                let start = Start { time: previous.time, label: String::new(), session: session.into(), roots, before };
+                ended = self.add(start, Cause::Between, scanned.tree, scope, None)?;
             }
             self.keep_latest(scanned.tree)?;
         }
+        Ok((scanned, ended))
+    }
+
+    /// Does what [`Self::mark`] does first.
+    pub fn begin(&mut self, scope: Scope, prompt: &str, session: &str, previous: Option<&Ended>) -> Result<Opened> {
+        let _lock = self.lock()?;
+        let (scanned, Ended { files: changed_before, .. }) = self.catch_up(&scope, session, previous)?;
+        let label = prompt.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(LABEL_CHARS).collect();
+        let (time, session, roots) = (Timestamp::now(), session.to_owned(), scope.roots());
+        let start = Start { time, label, session, roots, before: scanned.tree };
 
         let folder = self.folder.join("open");
         let path = folder.join(format!("{}.json", uuid::Uuid::new_v4()));
@@ -97,7 +113,7 @@ impl Changes {
             Ok(draft.persist(&path)?)
         };
         let _lock = write().map_err(writing::<std::io::Error>(&path))?;
-        Ok(Opened { start, scope, path, _lock, unstored: scanned.unstored })
+        Ok(Opened { start, scope, path, _lock, unstored: scanned.unstored, changed_before })
     }
 
     /// After a failure the checkpoint stays open, and is ended by whoever comes next.
@@ -179,6 +195,7 @@ impl Changes {
             after,
             bytes,
             accepted,
+            bases: None,
         });
         Ok(Ended { number: Some(number), ..ended })
     }

@@ -40,6 +40,7 @@ use picket_trust::paths::{Paths, project_key};
 use picket_trust::stored;
 
 pub use apply::Applied;
+pub use branch::Branched;
 use catalogue::Catalogue;
 pub use catalogue::{Cause, Checkpoint, Stage};
 pub use checkpoint::{Ended, Opened, recover};

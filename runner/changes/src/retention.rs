@@ -48,6 +48,7 @@ impl Changes {
         let Catalogue { latest, checkpoints, stages, .. } = &self.catalogue;
         let pairs =
             checkpoints.iter().map(|it| [it.before, it.after]).chain(stages.iter().map(|it| [it.base, it.latest]));
+        let pairs = pairs.chain(checkpoints.iter().filter_map(|it| it.bases));
         let trees = pairs.flatten().chain(*latest).chain(self.open_checkpoints().map(|(_, start)| start.before));
         let (mut waiting, mut wanted, mut listed) =
             (trees.map(top).collect::<Vec<_>>(), HashSet::new(), HashSet::new());

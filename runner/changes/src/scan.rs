@@ -147,7 +147,11 @@ impl Scan<'_> {
                 None => concealed.is_some_and(|names| names.contains(&entry.name)),
             };
             let (stamp, kind) = (self.stamp(&found), FileType::from_raw_mode(found.st_mode));
-            let is_unchanged = |before: &Node| stamp != (0, 0) && before.stamp == stamp && !before.is_folder();
+            // There may be room by now, but within one prompt that would look like a change.
+            let is_final = |kind| kind != Kind::Unstored || (self.manner.follows && !self.manner.is_for_stage);
+            let is_unchanged = |before: &Node| {
+                stamp != (0, 0) && before.stamp == stamp && !before.is_folder() && is_final(before.kind)
+            };
             if is_left || (self.manner.is_for_stage && entry.name.eq_ignore_ascii_case(".git")) {
                 entry.node = Some(Node::LEFT);
             } else if entry.before.as_ref().is_some_and(is_unchanged) {

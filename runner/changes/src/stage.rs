@@ -149,14 +149,12 @@ impl Changes {
     pub(crate) fn stage_differences(&mut self, name: &str, scope: &Scope) -> Result<(Id, Vec<Difference>)> {
         let stage = self.stage(name)?.clone();
         let manner = Manner { follows: true, is_for_stage: true };
-        let tree = scan(
-            &self.store,
-            &scope.with_trees(self.stage_trees(&stage)?),
-            &stage.roots[..1],
-            Some(stage.latest),
-            manner,
-        )?
-        .tree;
+        // What was new and left out is judged again: git may no longer ignore it.
+        let reader = &mut Reader::new(&self.store);
+        let unjudged = reader.left_out_only_in(stage.latest, stage.base)?.into_iter();
+        let unjudged: Vec<_> = unjudged.map(|path| Difference { path, from: None, to: None }).collect();
+        let (scope, earlier) = (scope.with_trees(self.stage_trees(&stage)?), reader.edited(stage.latest, &unjudged)?);
+        let tree = scan(&self.store, &scope, &stage.roots[..1], Some(earlier), manner)?.tree;
         if tree != stage.latest {
             self.catalogue.stages.iter_mut().filter(|stage| stage.name == name).for_each(|stage| stage.latest = tree);
             self.catalogue.grown += self.store.take_growth();

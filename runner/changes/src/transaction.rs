@@ -16,7 +16,7 @@ use picket_trust::files::{is_absent, open_regular};
 use picket_trust::stored;
 use picket_trust::tree::printable;
 use picket_trust::view::Trees;
-use rustix::fs::{AtFlags, FileType};
+use rustix::fs::{Access, AtFlags, FileType};
 use serde::{Deserialize, Serialize};
 
 use crate::error::writing;
@@ -90,7 +90,9 @@ impl Changes {
     fn conclude(&mut self, kept: &[PathBuf]) -> Result<()> {
         let [_, journal, catalogue] = self.journal_paths();
         self.reports
-            .extend(kept.iter().map(|path| format!("{} changed meanwhile, so it was left as it is.", printable(path))));
+            .extend(kept.iter().map(|path| {
+                format!("{} changed meanwhile or is not yours, so it was left as it is.", printable(path))
+            }));
         if catalogue.exists() {
             fs::rename(&catalogue, self.catalogue_path()).map_err(writing(&catalogue))?;
         }
@@ -128,6 +130,9 @@ impl<'a> Work<'a> {
         self.unlock();
         let syncs_each = self.steps.len() <= MOST_SYNCED;
         for (step, draft) in &self.steps {
+            if let Ok((folder, _)) = self.trees.entry(&step.path) {
+                rustix::fs::accessat(&folder, ".", Access::WRITE_OK, AtFlags::empty()).map_err(writing(&step.path))?;
+            }
             if let Some((to, draft)) = step.to.zip(draft.as_ref()) {
                 self.write_draft(draft, to, &step.path, syncs_each)?;
             }
@@ -167,7 +172,10 @@ impl<'a> Work<'a> {
                 let _ = self.trees.entry(path).and_then(|(folder, name)| folder.remove_dir(name));
                 modes.remove(path);
             } else if is_folder(*from) == Some(false) && is_folder(*to) != Some(false) && self.holds(path, *from) {
-                self.remove(path).map_err(writing(path))?;
+                match self.remove(path) {
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => kept.push(path.clone()),
+                    removed => removed.map_err(writing(path))?,
+                }
             }
         }
         for (Difference { path, from, to }, draft) in &self.steps {

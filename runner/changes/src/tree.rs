@@ -191,6 +191,23 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// What `tree` leaves out and `other` does not have at all.
+    pub fn left_out_only_in(&mut self, tree: Id, other: Id) -> Result<Vec<PathBuf>> {
+        let (mut found, mut waiting) = (Vec::new(), vec![(PathBuf::new(), top(tree), Some(top(other)))]);
+        while let Some((folder, own, other)) = waiting.pop() {
+            let others = self.children(other)?;
+            for (name, node) in &*self.children(Some(own))? {
+                match others.get(name).copied() {
+                    None if *node == Node::LEFT => found.push(folder.join(name)),
+                    Some(other) if other == Node::LEFT || other.id == node.id => {}
+                    other => waiting.extend(node.is_folder().then(|| (folder.join(name), *node, other))),
+                }
+            }
+        }
+        found.sort();
+        Ok(found)
+    }
+
     /// The tree with the `to` of each change, which are in the order of their paths. A folder keeps what it holds.
     pub fn edited(&mut self, tree: Id, changes: &[Difference]) -> Result<Id> {
         let mut listing = Vec::new();

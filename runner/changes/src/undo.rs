@@ -1,6 +1,8 @@
 //! Takes a checkpoint's changes back, or makes them again. What the user has done since stays.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use jiff::Timestamp;
 use picket_trust::tree::printable;
@@ -9,7 +11,7 @@ use picket_trust::view::View;
 use crate::git_state::{self, Sides};
 use crate::merge::merge;
 use crate::scan::{Manner, scan};
-use crate::tree::{Kind, Reader};
+use crate::tree::{Kind, Node, Reader};
 use crate::{Cause, Changes, ChangesError, Checkpoint, Result, Scope, Written, withheld};
 
 const MOST_TOLD: usize = 30;
@@ -26,7 +28,7 @@ pub struct Undone {
     pub files: Vec<PathBuf>,
     /// What the host would run, in a version that the guard never accepted.
     pub withheld: Vec<PathBuf>,
-    /// What there was no room for in the checkpoint.
+    /// What the checkpoint lacks, or may be the only copy of such a file.
     pub unstored: Vec<PathBuf>,
 }
 
@@ -48,6 +50,7 @@ impl Changes {
         for checkpoint in self.catalogue.checkpoints.iter_mut().filter(|checkpoint| checkpoint.number == number) {
             checkpoint.undone = (direction == Direction::Undo).then(Timestamp::now);
         }
+        self.move_base(&undone.checkpoint, direction)?;
         let what = match direction {
             Direction::Undo => "undone the changes of the prompt",
             Direction::Redo => "brought back the undone changes of the prompt",
@@ -61,6 +64,17 @@ impl Changes {
         self.catalogue.untold.extend((!session.is_empty()).then_some((session, text)));
         self.transact(roots, trees.from, trees.to)?;
         Ok(undone)
+    }
+
+    /// Once an apply is undone, its changes are the stage's alone again.
+    fn move_base(&mut self, apply: &Checkpoint, direction: Direction) -> Result<()> {
+        let stage = self.catalogue.stages.iter_mut().find(|it| it.name == apply.label && it.time <= apply.time);
+        let (Some(stage), Some([before, after])) = (stage, apply.bases) else { return Ok(()) };
+        let (from, to) = if direction == Direction::Undo { (after, before) } else { (before, after) };
+        let reader = &mut Reader::new(&self.store);
+        let steps = reader.differences(from, to)?;
+        stage.base = reader.edited(stage.base, &steps)?;
+        Ok(())
     }
 
     fn chosen(&self, direction: Direction, number: Option<u64>) -> Result<&Checkpoint> {
@@ -88,19 +102,29 @@ impl Changes {
         let checkpoint = self.chosen(direction, number)?.clone();
         let Checkpoint { roots, before, after, accepted, .. } = &checkpoint;
         let (from, to) = if direction == Direction::Undo { (*after, *before) } else { (*before, *after) };
-        let now = scan(
-            &self.store,
-            &Scope::around(roots)?,
-            roots,
-            Some(*after),
-            Manner { follows: true, ..Manner::default() },
-        )?
-        .tree;
+        let scope = Scope::around(roots)?;
+        let now = scan(&self.store, &scope, roots, Some(*after), Manner { follows: true, ..Manner::default() })?.tree;
         let reader = &mut Reader::new(&self.store);
         let (mut wanted, mut withheld, mut unstored, mut written) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for change in reader.differences(from, to)? {
+        let changes = reader.differences(from, to)?;
+        let vanished = if direction == Direction::Undo { reader.left_out_only_in(to, from)? } else { Vec::new() };
+        unstored.extend(vanished.iter().map(|path| view.relative(path).to_owned()));
+        let restored: HashSet<_> =
+            changes.iter().filter_map(|it| it.to.filter(|to| to.kind == Kind::File)).map(|to| to.id).collect();
+        let began = UNIX_EPOCH + checkpoint.time.as_duration().unsigned_abs();
+        // A file that is older than the prompt has been moved here, perhaps from a place that the checkpoint lacks.
+        let is_only_copy = |path: &Path, node: Node| {
+            let born = || {
+                let found = scope.trees.metadata(path).ok()??;
+                Some(found.created().or_else(|_| found.modified()).ok()?.into_std())
+            };
+            let may_be = node.kind == Kind::Unstored || (node.kind == Kind::File && !vanished.is_empty());
+            may_be && !restored.contains(&node.id) && born().is_some_and(|born| born < began)
+        };
+        for change in changes {
             let relative = view.relative(&change.path).to_owned();
             match change.to {
+                None if change.from.is_some_and(|from| is_only_copy(&change.path, from)) => unstored.push(relative),
                 Some(node) if node.kind == Kind::Unstored => unstored.push(relative),
                 Some(node) if withheld::would_run(view, reader, to, &change.path, node)? => {
                     if accepted.contains(&(change.path.to_string_lossy().into_owned(), node.id)) {

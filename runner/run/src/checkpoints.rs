@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use picket_changes::{Changes, Ended, Opened, Scope, Written};
 use picket_policy::WorkspaceMode;
 use picket_sandbox::workspace::quarantine::Quarantine;
 use picket_sandbox::workspace::{Content, Form};
-use picket_trust::audit::{Audit, Event};
+use picket_trust::audit::Audit;
 use picket_trust::paths::Paths;
 use picket_trust::user::{Topic, User};
 use tokio::sync::Mutex;
@@ -21,7 +22,8 @@ use crate::ground::Ground;
 use crate::run::Setting;
 use crate::stages::named;
 
-const FILES_IN_A_RECORD: usize = 1000;
+/// A run that ends this soon after a prompt, with no extension, does not look again.
+const JUST_NOW: Duration = Duration::from_secs(1);
 
 /// What a run leaves behind.
 #[derive(Default)]
@@ -36,6 +38,18 @@ pub(crate) struct Checkpoints {
     pub prompts: Arc<AtomicUsize>,
     /// Locked for the whole of a scan.
     state: Arc<Mutex<State>>,
+}
+
+struct State {
+    /// The ground of the last scan, with its checkpoints.
+    live: Option<(Arc<Ground>, Changes)>,
+    opened: Option<Opened>,
+    staged: Option<Arc<Ground>>,
+    previous: Option<Ended>,
+    session: String,
+    /// When the last prompt ended, unless a zone has been used since.
+    idle_since: Option<Instant>,
+    unstored: Vec<PathBuf>,
     left: Arc<parking_lot::Mutex<Left>>,
     paths: Paths,
     audit: Audit,
@@ -43,49 +57,49 @@ pub(crate) struct Checkpoints {
     is_interactive: bool,
 }
 
-#[derive(Default)]
-struct State {
-    changes: Option<Changes>,
-    opened: Option<(Opened, Arc<Ground>)>,
-    /// In place of a checkpoint, while a prompt is under way in a stage.
-    staged: Option<Arc<Ground>>,
-    previous: Option<Ended>,
-    unstored: Vec<PathBuf>,
-}
-
 impl Checkpoints {
     pub fn new(setting: &Setting) -> Self {
-        Self {
-            prompts: Arc::default(),
-            state: Arc::default(),
+        let state = State {
+            live: None,
+            opened: None,
+            staged: None,
+            previous: None,
+            session: String::new(),
+            idle_since: None,
+            unstored: Vec::new(),
             left: setting.left.clone(),
             paths: setting.paths.clone(),
             audit: setting.audit.clone(),
             user: setting.front.user.clone(),
             is_interactive: setting.is_interactive(),
-        }
+        };
+        Self { prompts: Arc::default(), state: Arc::new(Mutex::new(state)) }
     }
 
     /// Starts the scan, and says whether it is a quick one. A workspace's first has to read every file.
     pub async fn begin(&self, ground: Option<Arc<Ground>>, prompt: &str, session: &str) -> bool {
         self.prompts.fetch_add(1, Ordering::Relaxed);
-        let Some(ground) = ground else { return true };
         let mut state = self.state.clone().lock_owned().await;
-        state.staged = ground.stage.as_ref().map(|_| ground.clone());
-        if state.opened.is_some() || ground.view.policy().sandbox.workspace.value != WorkspaceMode::Write {
-            return true;
-        }
-        let is_new = state.changes.get_or_insert_with(|| Changes::of(&self.paths, ground.view.root().root())).is_new();
-        let (paths, user, prompt, session) =
-            (self.paths.clone(), self.user.clone(), prompt.to_owned(), session.to_owned());
+        let Some(is_quick) = state.take_up(ground) else { return true };
+        let prompt = prompt.to_owned();
+        state.session = session.to_owned();
         spawn_blocking(move || {
-            let warnings = state.open(ground, &paths, &prompt, &session);
             let failure = |error| vec![format!("This prompt has no checkpoint, so it cannot be undone: {error}")];
-            warnings.unwrap_or_else(failure).into_iter().for_each(|text| user.warn(Topic::Sandbox, text));
+            state.open(&prompt).unwrap_or_else(failure).into_iter().for_each(|text| state.warn(text));
             // The next sweep tries again.
-            let _ = picket_changes::sweep(&paths);
+            let _ = picket_changes::sweep(&state.paths);
         });
-        !is_new
+        is_quick
+    }
+
+    /// Before a zone can write outside any prompt. Otherwise like [`Self::begin`].
+    pub async fn watch(&self, ground: Option<Arc<Ground>>) -> bool {
+        let mut state = self.state.clone().lock_owned().await;
+        state.idle_since = None;
+        let is_needed = state.previous.is_none() && self.prompts.load(Ordering::Relaxed) == 0;
+        let Some(is_quick) = state.take_up(ground).filter(|_| is_needed) else { return true };
+        spawn_blocking(move || state.mark());
+        is_quick
     }
 
     /// Returns once the checkpoint is made, or the user knows that there is none.
@@ -95,20 +109,66 @@ impl Checkpoints {
 
     pub async fn end(&self) {
         if self.prompts.fetch_sub(1, Ordering::Relaxed) == 1 {
-            self.close().await;
+            self.state.lock().await.end().await;
         }
     }
 
-    /// Ends the checkpoint that is open, however many prompts are under way.
-    pub async fn close(&self) {
+    /// The zones have stopped. Ends the checkpoint that is open, or makes one of what has changed since the last.
+    pub async fn close(&self, had_extensions: bool) {
         let state = &mut *self.state.lock().await;
-        if let Some((open, ground)) = state.staged.take().and_then(|ground| Some((ground.staged.upgrade()?, ground))) {
+        let is_idle = !had_extensions && state.idle_since.is_some_and(|since| since.elapsed() < JUST_NOW);
+        if state.opened.is_none() && state.previous.is_some() && !is_idle {
+            block_in_place(|| state.mark());
+        }
+        state.end().await;
+        (state.live, state.staged) = (None, None);
+    }
+}
+
+impl State {
+    /// `None` when no scan is to start. Otherwise whether it is a quick one.
+    fn take_up(&mut self, ground: Option<Arc<Ground>>) -> Option<bool> {
+        let ground = ground.filter(|_| self.opened.is_none())?;
+        self.staged = ground.stage.as_ref().map(|_| ground.clone());
+        (ground.view.policy().sandbox.workspace.value == WorkspaceMode::Write).then_some(())?;
+        let changes = self.live.take().map_or_else(|| Changes::of(&self.paths, ground.view.root().root()), |it| it.1);
+        Some(!self.live.insert((ground, changes)).1.is_new())
+    }
+
+    /// Returns what the user must know before a tool runs. Blocks.
+    fn open(&mut self, prompt: &str) -> Result<Vec<String>> {
+        let Some((ground, changes)) = &mut self.live else { return Ok(Vec::new()) };
+        let (ground, scope) = (ground.clone(), Scope::of(&ground.view, &self.paths)?);
+        let opened = changes.begin(scope, prompt, &self.session, self.previous.take().as_ref())?;
+        let mut warnings = changes.take_reports();
+        let unstored: Vec<_> = opened.unstored.iter().map(|path| ground.view.relative(path).to_owned()).collect();
+        if unstored != std::mem::replace(&mut self.unstored, unstored.clone()) && !unstored.is_empty() {
+            warnings.push(format!("The checkpoint lacks {}, which undo cannot bring back.", named(&unstored)));
+        }
+        self.log(&ground, &opened.changed_before);
+        self.opened = Some(opened);
+        Ok(warnings)
+    }
+
+    /// What fails here fails again at the next prompt, which says so. Blocks.
+    fn mark(&mut self) {
+        let Some((ground, changes)) = &mut self.live else { return };
+        let (ground, previous) = (ground.clone(), self.previous.take());
+        let scope = Scope::of(&ground.view, &self.paths);
+        self.previous = scope.and_then(|scope| changes.mark(&scope, &self.session, previous.as_ref())).ok();
+        self.previous.iter().for_each(|ended| self.log(&ground, &ended.files));
+    }
+
+    async fn end(&mut self) {
+        let unrecorded = "This prompt's changes are not recorded yet";
+        if let Some((open, ground)) = self.staged.as_ref().and_then(|it| Some((it.staged.upgrade()?, it))) {
             match block_in_place(|| open.take_changed(&self.paths)) {
-                Ok(files) => self.log(&ground, &files),
-                Err(error) => self.user.warn(Topic::Sandbox, format!("This prompt's changes are not recorded yet: {error}")),
+                Ok(files) => self.log(ground, &files),
+                Err(error) => self.warn(format!("{unrecorded}: {error}")),
             }
         }
-        let (Some((opened, ground)), Some(changes)) = (state.opened.take(), &mut state.changes) else { return };
+        let (Some(opened), Some((ground, changes))) = (self.opened.take(), &mut self.live) else { return };
+        let ground = ground.clone();
         // What the guard takes is no part of the prompt's work. If this fails, so does the next call.
         let _ = ground.warden.look().await;
         let vouches = |file: Written| {
@@ -117,47 +177,24 @@ impl Checkpoints {
         };
         let ended = match block_in_place(|| changes.end(opened, &ground.view, &vouches)) {
             Ok(ended) => ended,
-            Err(error) => {
-                let text =
-                    format!("This prompt's changes are not recorded yet: {error}. `pi changes list` tries again.");
-                return self.user.warn(Topic::Sandbox, text);
-            }
+            Err(error) => return self.warn(format!("{unrecorded}: {error}. `pi changes list` tries again.")),
         };
         if let Some(number) = ended.number.filter(|_| !ended.losses.is_empty()) {
             let command = if self.is_interactive { "/undo".to_owned() } else { format!("pi changes undo {number}") };
-            let text = format!("This prompt destroyed {}. To bring that back: {command}", ended.losses.join("; "));
-            self.user.warn(Topic::Sandbox, text);
+            self.warn(format!("This prompt destroyed {}. To bring that back: {command}", ended.losses.join("; ")));
         }
-        self.left.lock().files.extend(ended.files.iter().cloned());
         self.log(&ground, &ended.files);
-        state.previous = Some(ended);
+        (self.previous, self.idle_since) = (Some(ended), Some(Instant::now()));
     }
 
     fn log(&self, ground: &Ground, files: &[PathBuf]) {
-        let record = |files: &[PathBuf]| {
-            self.audit.record(Event::FilesChanged {
-                workspace: ground.view.root().root().to_string_lossy().into_owned(),
-                files: files.iter().map(|file| file.to_string_lossy().into_owned()).collect(),
-                stage: ground.stage.clone(),
-            })
-        };
-        let recorded = files.chunks(FILES_IN_A_RECORD).try_for_each(record);
-        recorded.unwrap_or_else(|error| self.user.warn(Topic::General, error.to_string()));
+        self.left.lock().files.extend(files.iter().cloned());
+        let recorded = self.audit.record_changes(ground.view.root().root(), files, ground.stage.as_deref());
+        recorded.unwrap_or_else(|error| self.warn(error.to_string()));
     }
-}
 
-impl State {
-    /// Returns what the user must know before a tool runs. Blocks.
-    fn open(&mut self, ground: Arc<Ground>, paths: &Paths, prompt: &str, session: &str) -> Result<Vec<String>> {
-        let Some(changes) = &mut self.changes else { return Ok(Vec::new()) };
-        let opened = changes.begin(Scope::of(&ground.view, paths)?, prompt, session, self.previous.take().as_ref())?;
-        let mut warnings = changes.take_reports();
-        let unstored: Vec<_> = opened.unstored.iter().map(|path| ground.view.relative(path).to_owned()).collect();
-        if unstored != std::mem::replace(&mut self.unstored, unstored.clone()) && !unstored.is_empty() {
-            warnings.push(format!("The checkpoint lacks {}, which undo cannot bring back.", named(&unstored)));
-        }
-        self.opened = Some((opened, ground));
-        Ok(warnings)
+    fn warn(&self, text: String) {
+        self.user.warn(Topic::Sandbox, text);
     }
 }
 

@@ -49,12 +49,18 @@ impl Ground {
             sandbox.close().await.ok();
         }
         let (mounted, staged) = prepared?;
- let stage = staged.as_ref().map(|open| open.staged.name.clone());
+        let stage = staged.as_ref().map(|open| open.staged.name.clone());
         let warden = Arc::new(Warden::new(sandbox, mounted, front.user.clone()));
         let pauses = site.purpose == Purpose::Agent && !view.extent().writable.0.is_empty();
         let (watcher, prompts) = (warden.clone(), pauses.then(|| site.here.checkpoints.prompts.clone()));
         let watch = AbortOnDropHandle::new(tokio::spawn(async move { watcher.keep_watch(prompts).await }));
-        Ok(Self { warden, view: view.clone(), stage, staged: staged.as_ref().map(Arc::downgrade).unwrap_or_default(), watch })
+        Ok(Self {
+            warden,
+            view: view.clone(),
+            stage,
+            staged: staged.as_ref().map(Arc::downgrade).unwrap_or_default(),
+            watch,
+        })
     }
 
     /// A zone that has yet to start. `env` has the values of the variables that it is granted.

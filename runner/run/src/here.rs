@@ -102,6 +102,7 @@ impl Surroundings for Here {
     }
 
     async fn ready(&self) -> Result<(), ToolError> {
+        self.checkpoints.watch(self.ground()).await;
         self.checkpoints.made().await;
         let Some(ground) = self.ground() else { return Ok(()) };
         Ok(ground.warden.between_calls().await.map_err(|error| ZoneUnavailable::new(ZoneId::TOOLS.name, error))?)

@@ -79,7 +79,7 @@ impl Change<'_> {
         let ground = site.here.ground.lock().take();
         let Some(ground) = ground else { return Ok(()) };
         ground.close(self.setting).await?;
-        site.here.checkpoints.close().await;
+        site.here.checkpoints.close(!site.parts.extensions.loaded().is_empty()).await;
         for (folder, text) in std::mem::take(&mut self.applied.kept) {
             let now = plan.view().root().read_text(&folder.join(".pi/policy.toml"));
             self.setting.trust.keep_policy(&folder, &text, !now.is_ok_and(|now| now.as_ref() == Some(&text)))?;
@@ -204,6 +204,10 @@ impl Change<'_> {
             } else if !is_current {
                 loads.push(load(site, id, zone, handle, replaced, occasion));
             }
+        }
+        let checkpoints = &site.here.checkpoints;
+        if !loads.is_empty() && site.purpose == Purpose::Agent && checkpoints.watch(site.here.ground()).await {
+            checkpoints.made().await;
         }
         let loaded: Result<Vec<_>> = join_all(loads).await.into_iter().collect();
         match &plan.inputs.team_code.gaps {

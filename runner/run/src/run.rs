@@ -157,7 +157,7 @@ impl Run {
         Ok(site)
     }
 
-    /// The files that the run has changed, from the workspace's root. A stage's are known once the run is closed.
+    /// The files that the run has changed, from the workspace's root.
     pub fn changed_files(&self) -> Vec<PathBuf> {
         self.left.lock().files.iter().cloned().collect()
     }

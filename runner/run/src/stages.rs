@@ -41,7 +41,8 @@ impl Opened {
     /// The files that have changed since this was last asked. Blocks.
     pub fn take_changed(&self, paths: &Paths) -> Result<Vec<PathBuf>> {
         let mut changes = Changes::of(paths, self.live.root().root());
-        let (now, state) = (changes.stage_state(&self.staged.name, &Scope::of(&self.live, paths)?)?, &mut *self.state.lock());
+        let (now, state) =
+            (changes.stage_state(&self.staged.name, &Scope::of(&self.live, paths)?)?, &mut *self.state.lock());
         let changed = now.changed_since(state);
         *state = now;
         Ok(changed)
@@ -106,6 +107,7 @@ impl Setting {
         if open.staged.skipped.is_none() {
             open.take_changed(&self.paths)?;
         }
+        self.left.lock().stage = Some(open.staged.name.clone());
         opened.push(open.clone());
         Ok(open)
     }
@@ -124,13 +126,11 @@ impl Setting {
                 && changes.drop_stage(&name).is_ok()
             {
                 self.inform(format!("Nothing has changed in the stage {name}, so it is gone."));
+                self.left.lock().stage.take_if(|stage| *stage == name);
                 continue;
             }
             let count = files.len();
             self.inform(format!("Files changed in the stage {name}: {count}. See `pi changes diff {name}`, and take them with `pi changes apply {name}`."));
-            let mut left = self.left.lock();
-            left.files.extend(files.into_iter().flat_map(|file| [file.old_path, file.path]));
-            left.stage = Some(name);
         }
         Ok(())
     }

@@ -89,9 +89,6 @@ impl Agent {
     ) -> impl Future<Output = Result<Disposition>> + Send + use<> {
         let agent = self.clone();
         let place = self.take_place();
-        if prompt.source == InputSource::Interactive && self.0.inherited.is_none() {
-            self.parts().inference.ledger().renew();
-        }
         async move {
             let disposition = if let Some((command, arguments)) = agent.command_in(&prompt) {
                 // A command may send prompts of its own and wait for them.

@@ -65,7 +65,9 @@ impl Scaffold {
             fs::write(path, bytes)?;
         }
         let asking = self.guest().join("bin/asking");
-        fs::set_permissions(&asking, Permissions::from_mode(0o755))?;
+        for program in [&asking, &self.guest().join("git/git-lfs")] {
+            fs::set_permissions(program, Permissions::from_mode(0o755))?;
+        }
         ["git", "rm"].iter().try_for_each(|name| symlink("asking", asking.with_file_name(name)))?;
         // The first entry for an id is the one that counts.
         let name = |id| if id == 0 { "root" } else { "picket" };

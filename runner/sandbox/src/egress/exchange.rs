@@ -159,7 +159,9 @@ impl Server {
         let metered = |connection| gate.metered(&self.route, connection);
         let dialled = match self.dialled.take() {
             Some(connection) => Ok(Plain::Direct(connection)),
-            None if self.is_secure || version == Version::HTTP_2 => dialer.tunnel(&self.route, tls).await.map(metered).map(Plain::Direct),
+            None if self.is_secure || version == Version::HTTP_2 => {
+                dialer.tunnel(&self.route, tls).await.map(metered).map(Plain::Direct)
+            }
             None => dialer.plain(&self.route, tls).await.map(|plain| match plain {
                 Plain::Direct(connection) => Plain::Direct(metered(connection)),
                 Plain::Proxied(connection, credentials) => Plain::Proxied(metered(connection), credentials),

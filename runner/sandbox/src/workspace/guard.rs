@@ -164,6 +164,10 @@ impl Baseline {
             match content {
                 Ok(None) => continue,
                 Ok(Some(content)) if is_users || self.may_stay(bench, &survey, path, &content) => {
+                    if !is_users && part_from_other_names(bench.trees, path, &content).is_err() {
+                        self.take(bench, path, &mut checked);
+                        continue;
+                    }
                     checked.has_moved |= self.known.last(path) != Some(&content);
                     checked.bare.push((path.clone(), before.and_then(Stamp::settled)));
                     self.accept(path, content);
@@ -236,6 +240,11 @@ impl Baseline {
         }
         let unchecked: Vec<_> = newly_closed(&scan).collect();
         let mut reports = self.check(bench, &scan.finds(), Writers::Zones, true).reports;
+        // The next run must not take a repository that is new for the user's.
+        let git_dirs = Survey::of(trees, &self.rules, &scan.finds()).git_dirs.into_iter().enumerate();
+        let new = git_dirs.filter(|(number, it)| *number < 2 * MOST_REPOSITORIES || !self.git_dirs.contains(&text(it)));
+        let new: Vec<_> = new.map(|(_, folder)| folder).filter(|it| !self.known.repositories.contains(it)).collect();
+        self.known.repositories.extend(new);
         reports.extend(self.known.note_tips(bench.paths, trees, Maker::Zones).err().map(|error| error.to_string()));
         reports.extend(unchecked.iter().map(|path| {
             format!("{} is unreadable or too deep, so it was not checked for files that the host runs. Look through it before you use git or an editor there.", path.display())
@@ -243,6 +252,16 @@ impl Baseline {
         unlocked.iter().rev().for_each(|(mode, path)| _ = set_mode(trees, path, *mode));
         reports
     }
+}
+
+/// A later run covers the file by this name, and a hard link would be a way round that.
+fn part_from_other_names(trees: &Trees, path: &Path, content: &Content) -> std::io::Result<()> {
+    let (folder, name) = trees.entry(path)?;
+    if folder.symlink_metadata(name).is_ok_and(|found| found.is_file() && found.nlink() > 1) {
+        folder.remove_file(name)?;
+        content.write(trees, path)?;
+    }
+    Ok(())
 }
 
 fn is_within(time: Option<SystemTime>, span: Duration) -> bool {

@@ -84,7 +84,7 @@ impl Bench<'_> {
             Some("the file has had this content before")
         } else if survey.is_gits(path, &CONFIGS) && self.is_harmless_change(path, before, content) {
             Some("no changed key names a program")
-        } else if is_lfs_hook(path, content) {
+        } else if is_lfs_hook(path, content) && before.is_none_or(|before| is_lfs_hook(path, before)) {
             Some("it is git-lfs's own hook")
         } else if self.quarantine.is_approved(path, content) {
             Some("the user approved this content")

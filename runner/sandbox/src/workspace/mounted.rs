@@ -81,7 +81,7 @@ pub(super) struct State {
     /// See [`guard::Checked`].
     pub bare: Vec<(PathBuf, Option<Stamp>)>,
     pub is_waiting: bool,
-    writers: Writers,
+    pub writers: Writers,
     /// How many containers have been fitted out.
     pub starts: u64,
     /// What the guard took, and the user may want to keep.
@@ -156,6 +156,11 @@ impl Mounted {
             state.baseline.known.note_tips(paths, &view.extent().all, maker)?;
             mounted.update_copies(state)?;
             mounted.tell_of_closed(state);
+        }
+        for text in view.git_habits_left_out() {
+            if view.is_news(text)? {
+                mounted.user.warn(Topic::Sandbox, text.to_owned());
+            }
         }
         if let Some(text) = explain::unreachable_repository(view) {
             mounted.user.warn(Topic::Sandbox, text);

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use picket_trust::files::{self, FileError};
 use picket_trust::paths::project_key;
@@ -59,6 +59,7 @@ impl Mounted {
                 spec.mounts.push(self.constant(&bytes)?.at(file.in_zone()));
             }
         }
+        spec.mounts.extend(self.other_worktrees().into_iter().map(Mount::hide_file));
         // These outrank the repository's own config.
         let filters = self.view.git_filters();
         for (number, filter) in filters.iter().enumerate() {
@@ -67,6 +68,21 @@ impl Mounted {
         }
         spec.env.extend((!filters.is_empty()).then(|| ("GIT_CONFIG_COUNT".to_owned(), filters.len().to_string())));
         Ok(())
+    }
+
+    /// The `.git` files of the worktrees that zones do not see. Git would take those for gone, and prune them.
+    fn other_worktrees(&self) -> Vec<PathBuf> {
+        let (extent, Some(repository)) = (self.view.extent(), self.view.repository()) else { return Vec::new() };
+        let pointed_at = |folder: PathBuf| {
+            let named = files::decode(&extent.all.read(&folder.join("gitdir")).ok()??);
+            let file = files::normalize(&folder.join(named.trim()));
+            let back =
+                files::read_text(&file).ok().filter(|_| file.ends_with(".git") && extent.part(&file).is_none())??;
+            let back = files::normalize(&file.with_file_name(back.strip_prefix("gitdir:")?.trim()));
+            (back == folder).then_some(file)
+        };
+        let folders = extent.all.children(&repository.common.join("worktrees")).unwrap_or_default();
+        folders.into_iter().filter_map(pointed_at).collect()
     }
 
     /// A read-only file with this content, which runs share.

@@ -13,6 +13,7 @@ use picket_trust::view::{Sight, Trees, redaction};
 
 use super::content::{Content, Form};
 use super::covers::Kind;
+use super::guard::Writers;
 use super::{Mounted, WorkspaceError};
 
 /// After this many in one run, what is refused is no longer kept or asked about.
@@ -119,6 +120,9 @@ impl Mounted {
             path.extension().is_some() && !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".");
         Ok(match (sight, cover) {
             (Sight::Open, None) => Target::Open,
+            // A rule that names a link covers what that leads to.
+            (Sight::Open | Sight::HostRun, Some((_, cover))) if cover.kind == Kind::Private => Target::Private,
+            (Sight::Open, Some((_, cover))) if cover.kind != Kind::ReadOnly => Target::Closed,
             (Sight::Open, Some((at, _))) if path.parent() == Some(at) && is_plain_name => Target::Neighbour,
             (Sight::Open | Sight::HostRun, _) => Target::HostRun,
             (Sight::Redacted, _) => Target::Redacted,
@@ -273,7 +277,8 @@ impl Mounted {
             // The two lie in different mounts only because a folder above one of them holds a cover.
             (Target::Open, Target::Open) => {
                 let state = self.state.lock();
-                if state.covers.any_within(from) || state.covers.any_within(to) {
+                // What changes while zones rest counts as the user's, and a request can outlast its sender.
+                if state.writers != Writers::Zones || state.covers.any_within(from) || state.covers.any_within(to) {
                     return Err(Refusal::Covered);
                 }
                 let ((old_folder, old), (new_folder, new)) = (trees.entry(from)?, trees.entry(to)?);

@@ -328,7 +328,10 @@ impl Event {
             Self::GatedChanged { files } => files.clone(),
             Self::ToolCall { input, .. } => input["path"].as_str().map(PathBuf::from).into_iter().collect(),
             Self::ToolResult { path, .. } => path.iter().map(PathBuf::from).collect(),
-            Self::FileSent { path, .. } | Self::FileLent { path } | Self::WriteRefused { path, .. } | Self::WriteGranted { path, .. } => vec![path.into()],
+            Self::FileSent { path, .. }
+            | Self::FileLent { path }
+            | Self::WriteRefused { path, .. }
+            | Self::WriteGranted { path, .. } => vec![path.into()],
             Self::Quarantined { path, .. } | Self::QuarantineRestored { path, .. } => vec![path.clone()],
             _ => Vec::new(),
         }

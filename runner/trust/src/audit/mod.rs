@@ -125,6 +125,17 @@ impl Audit {
         self.record_numbered(event).map(drop)
     }
 
+    /// In as many records as it takes. `files` count from `workspace`.
+    pub fn record_changes(&self, workspace: &Path, files: &[PathBuf], stage: Option<&str>) -> Result<(), AuditError> {
+        files.chunks(1000).try_for_each(|files| {
+            self.record(Event::FilesChanged {
+                workspace: workspace.to_string_lossy().into_owned(),
+                files: files.iter().map(|file| file.to_string_lossy().into_owned()).collect(),
+                stage: stage.map(str::to_owned),
+            })
+        })
+    }
+
     /// [`Self::record`], which gives the record's number.
     pub fn record_numbered(&self, event: Event) -> Result<u64, AuditError> {
         if event.is_denial() && self.run.denials.fetch_add(1, Ordering::Relaxed) < DENIALS_KEPT as u64 {

@@ -81,6 +81,11 @@ impl View {
         let mut entries = vec![entry("safe", None, "directory", "*")];
         entries.extend(GlobalFile::ALL.map(|file| entry("core", None, file.names().0, file.in_zone())));
         entries.extend(self.git().0.iter().filter(is_carried).cloned());
+        // With no driver of that name, git would merge as text. One that fails leaves a conflict.
+        let drivers = self.git().0.iter().filter(|it| it.is_among(&[("merge.*", &["driver"])]));
+        entries.extend(drivers.map(|it| {
+            entry("merge", it.subsection.as_deref(), "driver", if it.text() == "true" { "true" } else { "false" })
+        }));
 
         let local = self.local_git_config();
         let has = |filter: &str, name: &str| {
@@ -103,6 +108,21 @@ impl View {
             entries.extend(secret.value.hosts.iter().flat_map(|host| login(name.as_str(), host, &local)));
         }
         GitConfig(entries).to_string()
+    }
+
+    /// What the user's git does on the host and cannot do in a zone, in words.
+    pub fn git_habits_left_out(&self) -> Vec<&'static str> {
+        let last = |section, name| self.git().0.iter().rfind(|it| it.key() == (section, None, name));
+        let signs = last("commit", "gpgsign")
+            .is_some_and(|it| !["false", "no", "off", "0"].contains(&it.text().to_lowercase().as_str()));
+        let habits = [
+            (signs, "Commits that are made in the sandbox are not signed, since your key stays on the host."),
+            (
+                last("core", "hookspath").is_some(),
+                "The hooks of your global core.hooksPath do not run in the sandbox. A repository's own hooks do.",
+            ),
+        ];
+        habits.into_iter().filter(|(has, _)| *has && self.repository().is_some()).map(|(_, text)| text).collect()
     }
 
     /// The filters that the host's git has. Zones must require each, or git would pass over one that they lack.

@@ -84,6 +84,9 @@ impl App {
     fn prompt(&mut self, draft: Draft, text: String, follow_up: bool) {
         let Some(session) = &self.session else { return };
         self.live.since = self.transcript.next_id();
+        if std::mem::take(&mut self.has_typed) {
+            session.agent.parts().inference.ledger().renew();
+        }
         let delivery = Some(if follow_up { Delivery::FollowUp } else { Delivery::Steer });
         self.interface.then(session.agent.prompt(Prompt { delivery, ..Prompt::new(text) }), move |app, outcome| {
             if outcome.is_err() && app.editor.field.is_empty() {

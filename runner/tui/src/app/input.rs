@@ -68,6 +68,7 @@ impl App {
     }
 
     fn stroke(&mut self, stroke: Stroke) {
+        self.has_typed = true;
         self.selection = None;
         let key = stroke.key();
         let earlier = self.series.take().filter(|series| Some(series.0) == key && series.1.elapsed() < SERIES_GAP);

@@ -95,6 +95,8 @@ pub struct App {
     filtering: bool,
     /// Whether the user is being asked about input that came through a zone.
     vouching: bool,
+    /// Whether the terminal has sent anything since the last prompt. A zone's editor can send prompts by itself.
+    has_typed: bool,
 }
 
 impl App {
@@ -135,6 +137,7 @@ impl App {
             typed: VecDeque::new(),
             filtering: false,
             vouching: false,
+            has_typed: true,
         };
         app.load_look();
         app.share_view();

@@ -18,6 +18,9 @@ use url::Url;
 use super::{CALL_LIMIT, Peer};
 use crate::inference::{Change, Charge, Inference};
 
+const BYTES_OF_A_TOKEN: u64 = 4;
+const BYTES_OF_A_STREAMED_TOKEN: u64 = 32;
+
 /// The headers of a relayed request that are passed on. Others could choose an account or another route.
 const RELAYED_HEADERS: [&str; 9] = [
     "accept",
@@ -112,13 +115,14 @@ impl Call {
         let is_jobs_own = request.job.is_some_and(|job| jobs.claim_relay(&self.peer, job));
         let mut tab =
             self.inference.open_tab(&state, &model, if is_jobs_own { Charge::Relayed } else { Charge::Turn })?;
-        let mut meter = Meter::new(route.api, &model);
+        let (mut meter, mut received, mut is_whole) = (Meter::new(route.api, &model), None, false);
         let exchange = async {
             let endpoint = self.inference.endpoint(&state, &mut model).await?;
             self.inference.log_use(&model, model.origin())?;
             let stalled = |_| Failure::stalled(&model, RELAY_PATIENCE);
             let mut answer =
                 timeout(RELAY_PATIENCE, endpoint.post(&model, route, &headers, body)).await.map_err(stalled)??;
+            received = (answer.status < 400).then_some(0);
             // The body may have been scrubbed, so the length no longer holds.
             answer.headers.shift_remove("content-length");
             self.send(Piece::Head { status: answer.status, headers: answer.headers.into_iter().collect() });
@@ -126,6 +130,7 @@ impl Call {
             while let Some(part) = timeout(RELAY_PATIENCE, answer.body.next()).await.map_err(stalled)? {
                 let part = part?;
                 pending.extend_from_slice(&part);
+                received = received.map(|bytes| bytes + part.len() as u64);
                 // Whole lines, so that no character is split.
                 if let Some(last) = memchr::memrchr(b'\n', &part) {
                     let rest = pending.split_off(pending.len() - part.len() + last + 1);
@@ -134,10 +139,17 @@ impl Call {
                 meter.push(part);
             }
             self.send_text(&pending);
+            is_whole = true;
             Ok(())
         };
         let result = self.cancel.run_until_cancelled(exchange).await.unwrap_or(Ok(()));
         let usage = meter.finish().inspect(|usage| tab.note(usage));
+        // The zone wrote the request, so it can keep the usage from being reported, or hang up before that.
+        if let Some(bytes) = received.filter(|_| usage.is_none() || !is_whole) {
+            let (input, output) = (request.body.len() as u64 / BYTES_OF_A_TOKEN, bytes / BYTES_OF_A_STREAMED_TOKEN);
+            let reported = usage.clone().unwrap_or(Usage { input, ..Usage::default() });
+            tab.note(&Usage { output: output.max(reported.output), ..reported });
+        }
         if !request.job.is_some_and(|job| jobs.is_running(&self.peer, job)) {
             self.count(model, usage);
         }

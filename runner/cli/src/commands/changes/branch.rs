@@ -1,7 +1,9 @@
 //! `pi changes apply --branch`. The stage's repository is a zone's work, so git runs on it only in a zone.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, ensure};
-use picket_changes::Changes;
+use picket_changes::{Branched, Changes};
 use picket_image::process::{Command, spawn_with_errors};
 use picket_policy::Level;
 use picket_run::{Options, Run};
@@ -38,20 +40,23 @@ pub(super) async fn make(desk: &mut Desk, stage: &str, branch: &str, format: For
     };
     let (run, root) = (Run::new(&desk.paths, options, Console::quiet().front()), desk.view.root().root());
     let tip = run.closing_after(async {
-        let (_site, container) = run.open_shell(root, "git add --all && git commit-tree").await?;
+        let (_site, container, receipt) = run.open_shell(root, "git add --all && git commit-tree").await?;
         let args = ["-c", COMMIT_THE_REST, "sh", stage].map(str::to_owned).into();
         let command =
             Command { program: "sh".to_owned(), args, cwd: root.to_string_lossy().into_owned(), ..Command::default() };
         let (process, errors) = spawn_with_errors(&container.link, command);
         let (tip, errors) =
             tokio::try_join!(start_of(process.io), start_of(errors)).context("the sandbox has ended")?;
-        ensure!(process.exit.await?.code == 0, "git cannot commit the stage's work: {}", errors.trim());
+        let code = process.exit.await?.code;
+        receipt.exited(Some(code.into()));
+        ensure!(code == 0, "git cannot commit the stage's work: {}", errors.trim());
         Ok(tip)
     });
     let tip = tip.await?;
-    let commits = desk.changes.make_branch(&desk.paths, &desk.view, stage, tip.trim(), branch)?;
+    let Branched { commits, guarded } = desk.changes.make_branch(&desk.paths, &desk.view, stage, tip.trim(), branch)?;
     let files = desk.files(&Subject::Stage(stage.to_owned()))?;
-    let guarded: Vec<_> = files.iter().filter(|file| file.is_withheld).map(|file| printable(&file.path)).collect();
+    let withheld = files.iter().filter(|file| file.is_withheld).map(|file| &file.path);
+    let guarded = Vec::from_iter(withheld.chain(&guarded).map(printable).collect::<BTreeSet<_>>());
     if !guarded.is_empty() {
         output::warning(format!(
             "Your machine runs these by itself, or policy guards them. Read them before you check the branch out: {}",

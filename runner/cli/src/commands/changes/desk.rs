@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use picket_changes::{
     Applied, Cause, Changes, ChangesError, Checkpoint, Direction, FileChange, Scope, Stage, Status, Undone,
 };
 use picket_run::announce;
+use picket_trust::audit::Audit;
 use picket_trust::files::decode;
 use picket_trust::paths::Paths;
 use picket_trust::tree::printable;
@@ -65,11 +67,22 @@ impl Desk {
 
     pub fn apply(&mut self, stage: &str, paths: &[PathBuf]) -> anyhow::Result<Applied> {
         let scope = Scope::of(&self.view, &self.paths)?;
-        self.changes.apply(stage, (&self.view, &scope), paths, |files| Ok(announce(&self.paths, files)?))
+        let applied = self
+            .changes
+            .apply(stage, (&self.view, &scope), paths, |files| anyhow::Ok(announce(&self.paths, files)?))?;
+        self.log(&applied.files).map(|()| applied)
     }
 
     pub fn undo(&mut self, direction: Direction, number: Option<u64>) -> anyhow::Result<Undone> {
-        self.changes.undo(&self.view, direction, number, |files| Ok(announce(&self.paths, files)?))
+        let undone =
+            self.changes.undo(&self.view, direction, number, |files| anyhow::Ok(announce(&self.paths, files)?))?;
+        self.log(&undone.files).map(|()| undone)
+    }
+
+    fn log(&self, files: &[PathBuf]) -> anyhow::Result<()> {
+        let (audit, root) = (Audit::new(&self.paths), self.view.root().root());
+        audit.set_project(root);
+        audit.record_changes(root, files, None).context("the files have changed, but the log lacks that")
     }
 
     pub fn title(checkpoint: &Checkpoint) -> String {
