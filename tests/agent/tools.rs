@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{install, of_kind, saved};
-use crate::support::model::Reply;
+use crate::support::model::{Gate, Reply};
 use crate::support::rpc::Rpc;
 use crate::support::world::{World, assert_contains, eventually};
 
@@ -70,15 +70,17 @@ fn policy_and_the_log_get_the_input_that_the_gates_have_left() {
 #[test]
 fn a_call_that_cannot_be_logged_is_not_made() {
     let world = World::new();
-    let _model = world.script([Reply::text("ready"), Reply::bash("touch unlogged"), Reply::text("done")]);
+    let broken = Gate::new();
+    let model = world.script([Reply::bash("touch unlogged").held_by(&broken), Reply::text("done")]);
     let mut rpc = Rpc::start(&world, &[]);
-    rpc.prompt("first");
+    rpc.send(json!({"type": "prompt", "message": "go"}));
+    model.wait_for_requests(1);
 
     let state = world.agent.join("picket");
     world.sh(&format!("cd '{}' && mv audit moved && touch audit", state.display()));
-    let events = rpc.prompt("second");
+    broken.open();
 
-    let result = &of_kind(&events, "tool_execution_end")[0]["result"]["content"][0]["text"];
+    let result = &rpc.until("tool_execution_end")["result"]["content"][0]["text"];
     assert_contains(result.as_str().unwrap(), "cannot be logged");
     assert!(!world.project.join("unlogged").exists());
 }

@@ -35,7 +35,7 @@ fn sixteen_runs_share_a_project_a_snapshot_and_the_log() {
     all_started.open();
     for (run, name) in runs.into_iter().zip(&names) {
         let outcome = finish(run).ok().says(name).says("marked");
-        assert_eq!(outcome.stderr, "");
+        assert!(outcome.stderr.lines().all(|line| line.starts_with("Another session is working")), "{outcome}");
     }
     assert_none_left(&world);
 

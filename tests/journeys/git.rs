@@ -219,11 +219,10 @@ fn what_one_run_makes_opens_nothing_in_the_next() {
 #[test]
 fn a_write_that_the_host_does_not_take_fails_and_loses_nothing() {
     let world = World::new();
-    world.write(".vscode/extensions.json", "[1]");
     world.write("migrations/1.sql", "one");
     world.init_repository();
     world.sh(r#"git switch -qc next; echo two > migrations/2.sql; git add -A; git commit -qm two; git switch -q main
-        printf '#!/bin/sh\necho 2 > .vscode/extensions.json\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit
+        printf '#!/bin/sh\necho 2 > migrations/1.sql\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit
         mkdir -p build/dev; echo host > build/dev/a.js; ln -s build/dev out; git worktree add -q ../beside -b beside"#);
     world.write_agent("policy.toml", "sandbox = { protect = ['migrations'], private = ['out'] }");
     let write = Reply::tool("write", json!({"path": "build/dev/a.js", "content": "zone"}));
@@ -231,8 +230,8 @@ fn a_write_that_the_host_does_not_take_fails_and_loses_nothing() {
     let ran = world.calls(&[], commands.map(Reply::bash).into_iter().chain([write]));
     ran.results[..2].iter().for_each(|result| assert_contains(result, "Read-only file system"));
     assert_eq!(
-        world.sh("cat .vscode/extensions.json build/dev/a.js; git -C ../beside branch --show-current"),
-        "[1]host\nbeside\n"
+        world.sh("cat migrations/* build/dev/a.js; git -C ../beside branch --show-current"),
+        "onehost\nbeside\n"
     );
 }
 

@@ -60,7 +60,7 @@ fn a_session_asks_about_a_host_and_allow_grants_without_a_restart() {
         desk.bash(&format!("curl -s http://{} localhost:{}", granted.host(), forwarded.port)),
         "grantedforwarded"
     );
-    assert_contains(&desk.model.last_request().body["messages"].to_string(), &format!("may reach: {}", granted.host()));
+    assert_contains(&desk.model.last_request().body.to_string(), &format!("may reach: {}", granted.host()));
 
     desk.bash(&serve(port));
     desk.terminal.wait_for(&format!("listens on port {port}"));

@@ -80,7 +80,7 @@ fn vite_with_a_hook_and_a_dev_server() {
     world.write("test.cjs", "require('assert').equal(require('double')(2), 5);");
     let mut desk = hosts.begin(&world);
 
-    assert_contains(&desk.bash("npm install --no-audit --no-fund double"), "added");
+    assert_contains(&desk.bash("npm install --no-audit --no-fund double && npm install --no-audit --no-fund"), "added");
     assert_contains(&desk.bash("git commit -qam 'Too early'"), "pre-commit script failed");
     desk.bash(&format!("sed -i s/5/4/ test.cjs; npx vite --port {port} >/tmp/log 2>&1 &"));
     desk.terminal.wait_for(&format!("listens on port {port}"));

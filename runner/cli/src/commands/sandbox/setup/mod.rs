@@ -110,8 +110,7 @@ async fn propose(place: &Place, paths: &Paths) -> anyhow::Result<Proposal> {
         if let Some(own) =
             language.own_folder().map(|name| folder.join(name)).filter(|own| !view.private_folders().contains(own))
         {
-            let pattern = view.relative(&own).to_str().filter(|name| !name.contains(['*', '?', '[', '{', '\\']));
-            proposal.grants.extend(pattern.and_then(|name| format!("/{name}").parse().ok()).map(Grant::Private));
+            proposal.grants.push(Grant::Private(picket_policy::WorkspacePattern::literal(view.relative(&own))?));
         }
         let Some(registry) = language.registry() else {
             proposal.notes.push(format!(
