@@ -14,6 +14,7 @@ mod faults;
 mod guest_types;
 mod interface;
 mod journeys;
+mod mcp;
 mod models;
 mod network;
 mod packages;

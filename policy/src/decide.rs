@@ -1,7 +1,7 @@
 //! Verdicts on tools, models and extensions.
 
 use crate::value::joined;
-use crate::{AllowList, Decision, Grant, NamePattern, Policy, Remedy, Sourced, Verdict};
+use crate::{AllowList, Decision, Grant, NamePattern, Policy, Remedy, Sourced, Table, Tier, Verdict, ZoneName};
 
 impl Policy {
     pub fn tool(&self, name: &str) -> Verdict {
@@ -25,16 +25,25 @@ impl Policy {
 
     /// Whether a personal extension loads. `source` is its package's source as settings have it, else its full path.
     pub fn extension(&self, source: &str) -> Verdict {
-        // `npm:pi-btw` names every version of the package, but not `npm:pi-btw@npm:another`.
-        let is_version = |version: &str| !version.contains([':', '/']);
-        let package = source.rsplit_once('@').filter(|(_, version)| !source.starts_with('/') && is_version(version));
-        let names = [source, package.map_or(source, |(package, _)| package)];
-        self.listed(&self.extensions, &format!("the extension {source}"), &names, Grant::Extension(source.to_owned()))
+        let subject = format!("the extension {source}");
+        self.listed(&self.extensions, &subject, &spellings(source), Grant::Extension(source.to_owned()))
     }
 
-    /// The grant, unless a lock would make it void.
+    /// The grant, unless a lock would make it void. Inside a named zone, a host is granted to that zone alone.
     pub fn remedy(&self, grant: Grant) -> Remedy {
-        self.locks.get(&grant.table()).map_or(Remedy::Grant(grant), |lock| Remedy::Locked(lock.clone()))
+        let grant = match (grant, self.own_zone) {
+            (Grant::Host(rule), Some(zone)) => Grant::ZoneHost(ZoneName(zone.table().to_owned()), rule),
+            (grant, _) => grant,
+        };
+        let is_host = matches!(grant, Grant::ZoneHost(..));
+        match self.locks.get(&grant.table()).or(self.locks.get(&Table::Network).filter(|_| is_host)) {
+            Some(lock) => Remedy::Locked(lock.clone()),
+            // Another project can have a zone of the same name.
+            None if is_host && self.own_zone.is_some_and(|zone| zone.tier == Tier::Project) => {
+                Remedy::Run(format!("{} --project", grant.command()))
+            }
+            None => Remedy::Grant(grant),
+        }
     }
 
     fn listed(&self, list: &AllowList, subject: &str, names: &[&str], grant: Grant) -> Verdict {
@@ -55,4 +64,11 @@ impl Policy {
             (None, None) => Verdict::unopposed(subject, &format!("{key} is not set")),
         }
     }
+}
+
+/// `npm:pi-btw` names every version of the package, but not `npm:pi-btw@npm:another`.
+pub(crate) fn spellings(source: &str) -> [&str; 2] {
+    let is_version = |version: &str| !version.contains([':', '/']);
+    let package = source.rsplit_once('@').filter(|(_, version)| !source.starts_with('/') && is_version(version));
+    [source, package.map_or(source, |(package, _)| package)]
 }

@@ -13,7 +13,7 @@ use crate::budget::{Dollars, Period};
 use crate::rule::WrittenRule;
 use crate::{
     Cpus, ExtraMount, Level, Memory, NamePattern, Published, RequiredProfile, Secret, SystemPackage, Table, Toolchain,
-    Unlisted, Variable, WorkspaceMode, WorkspacePattern,
+    Unlisted, Variable, WorkspaceMode, WorkspacePattern, ZoneName, ZoneView,
 };
 
 /// The JSON Schema of a policy file, for editors.
@@ -68,6 +68,9 @@ macro_rules! with_tables {
             pub models: Models,
             pub tools: Tools,
             pub extensions: Extensions,
+            /// Containers of their own for extensions, packages and MCP servers, by name.
+            #[schemars(with = "BTreeMap<String, Zone>")]
+            pub zones: BTreeMap<Spanned<ZoneName>, Zone>,
             pub budget: Budget,
         }
     };
@@ -108,6 +111,7 @@ impl Document {
             models: take(&mut self.models),
             tools: take(&mut self.tools),
             extensions: take(&mut self.extensions),
+            zones: take(&mut self.zones),
             budget: take(&mut self.budget),
         }
     }
@@ -161,6 +165,20 @@ pub(crate) struct Network {
     pub publish: Vec<At<Published>>,
     /// What happens to any other host. With nobody to ask, "ask" denies.
     pub unlisted: Option<At<Unlisted>>,
+}
+
+/// A container of its own, in the tier of what it holds.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Zone {
+    /// Patterns over package sources, paths and "mcp:NAME".
+    pub extensions: Vec<At<NamePattern>>,
+    /// Hosts for this zone alone. In the project layer, these are requests.
+    pub allow: Vec<At<WrittenRule>>,
+    /// What it sees of the workspace. By default, what its tier does.
+    pub workspace: Option<At<ZoneView>>,
+    /// Whether it has its tier's hosts, secrets and variables too.
+    pub inherit: Option<At<bool>>,
 }
 
 /// What one run may use up, with its child sessions and its extensions' own model calls.

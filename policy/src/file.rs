@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::document::{At, Document, Tables};
-use crate::{Layer, NetworkRule, RequiredProfile, Source, Sourced};
+use crate::{Layer, OF_PROJECT, RequiredProfile, Source, Sourced};
 
 const VERSION: u32 = 1;
 
@@ -45,9 +45,12 @@ impl PolicyFile {
         Self { layer, path: path.to_owned(), document, tables, line_starts }
     }
 
-    /// The file's `network.allow` entries. In the project layer, they are the requests that a review shows.
-    pub fn requests(&self) -> impl Iterator<Item = &NetworkRule> {
-        self.tables.network.allow.iter().map(|rule| &rule.value().0)
+    /// The hosts that the file allows, each with its zone if it has one. A project's are the requests that a review shows.
+    pub fn requests(&self) -> Vec<String> {
+        let of_zones = self.tables.zones.iter().flat_map(|(name, zone)| {
+            zone.allow.iter().map(move |rule| format!("{} for its {} zone", rule.value().0, name.get_ref()))
+        });
+        self.tables.network.allow.iter().map(|rule| rule.value().0.to_string()).chain(of_zones).collect()
     }
 
     /// The file's demand for a team profile, if it makes one.
@@ -107,6 +110,10 @@ impl PolicyFile {
         if let Some(audit) = audit.as_ref().filter(|_| self.layer == Layer::Project) {
             return Err(self.error(audit.offset(), "a project has no say over the audit log. Remove `[audit]`"));
         }
+        if let Some(name) = self.tables.zones.keys().find(|name| name.get_ref().as_str().starts_with(OF_PROJECT)) {
+            let problem = "a project's zone can be named only under `[projects.\"PATH\"]`. Move or rename it";
+            return Err(self.error(name.span().start, problem));
+        }
         for key in projects.keys() {
             let root = Path::new(key.get_ref());
             if self.layer == Layer::Project {
@@ -120,7 +127,10 @@ impl PolicyFile {
     }
 
     fn check(&self, tables: &Tables) -> Result<(), PolicyError> {
-        for rule in &tables.network.allow {
+        if let Some(name) = tables.zones.keys().find(|name| name.get_ref().is_reserved()) {
+            return Err(self.error(name.span().start, "Picket has a zone of this name already. Choose another"));
+        }
+        for rule in tables.network.allow.iter().chain(tables.zones.values().flat_map(|zone| &zone.allow)) {
             rule.value().0.host.check_grantable().map_err(|invalid| self.error(rule.offset(), invalid.to_string()))?;
         }
         if let Some(rule) = tables.network.deny.iter().find(|rule| rule.value().0.addresses.is_some()) {

@@ -5,11 +5,17 @@ use std::path::Path;
 
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Value};
 
-use crate::{ExtraMount, NetworkRule, Published, SystemPackage, Table, Toolchain, WorkspacePattern};
+use crate::{ExtraMount, NetworkRule, Published, SystemPackage, Table, Toolchain, WorkspacePattern, ZoneName};
 
 #[derive(Clone, Debug)]
 pub enum Grant {
     Host(NetworkRule),
+    /// A host for one zone alone.
+    ZoneHost(ZoneName, NetworkRule),
+    /// Puts a package in a zone.
+    Member(ZoneName, String),
+    /// Takes its tier's hosts and secrets from a zone.
+    Apart(ZoneName),
     Forward(u16),
     /// Stops `tools.ask` from asking about this tool.
     Tool(String),
@@ -38,6 +44,7 @@ impl Grant {
     pub fn table(&self) -> Table {
         match self {
             Self::Host(_) | Self::Forward(_) | Self::Publish(_) => Table::Network,
+            Self::ZoneHost(..) | Self::Member(..) | Self::Apart(_) => Table::Zones,
             Self::Tool(_) => Table::Tools,
             Self::Model(_) => Table::Models,
             Self::Extension(_) => Table::Extensions,
@@ -53,8 +60,9 @@ impl Grant {
     /// The shell command that makes this grant.
     pub fn command(&self) -> String {
         let arguments = match self {
-            Self::Host(rule) => {
+            Self::Host(rule) | Self::ZoneHost(_, rule) => {
                 let mut words = vec![quoted(&rule.host.to_string())];
+                words.extend(self.zone().map(|zone| format!("--zone {zone}")));
                 for (key, list) in rule.lists() {
                     let flag = if key == "addresses" { "address" } else { key.trim_end_matches('s') };
                     words.extend(list.iter().map(|item| format!("--{flag} {}", quoted(item))));
@@ -70,6 +78,7 @@ impl Grant {
             Self::Mount(mount) => format!("--project --mount {}", quoted(&mount.to_string())),
             Self::Package(name) => format!("--project --package {name}"),
             Self::Toolchain(_) | Self::Private(_) | Self::Image(_) => return "pi sandbox setup".to_owned(),
+            Self::Member(zone, _) | Self::Apart(zone) => return format!("pi install SOURCE --zone {zone}"),
         };
         format!("pi policy allow {arguments}")
     }
@@ -79,14 +88,14 @@ impl Grant {
         let mut document: DocumentMut = if text.trim().is_empty() { "version = 1\n" } else { text }.parse()?;
         let scope = project.into_iter().flat_map(|root| ["projects".to_owned(), root.to_string_lossy().into_owned()]);
         let mut item = document.as_item_mut();
-        for name in scope.chain([self.table().to_string()]) {
+        for name in scope.chain([self.table().to_string()]).chain(self.zone().map(ZoneName::to_string)) {
             let mut fresh = toml_edit::Table::new();
             fresh.set_implicit(true);
             let fresh = if item.is_inline_table() { toml_edit::value(InlineTable::new()) } else { Item::Table(fresh) };
             item = child(item, &name, fresh)?;
         }
         let (key, value) = self.entry();
-        if let Self::Image(_) = self {
+        if let Self::Image(_) | Self::Apart(_) = self {
             *child(item, key, Item::None)? = toml_edit::value(value);
         } else {
             let list = child(item, key, toml_edit::value(Array::new()))?;
@@ -101,10 +110,18 @@ impl Grant {
         Ok(if text.contains("\r\n") { edited.replace("\r\n", "\n").replace('\n', "\r\n") } else { edited })
     }
 
+    fn zone(&self) -> Option<&ZoneName> {
+        if let Self::ZoneHost(zone, _) | Self::Member(zone, _) | Self::Apart(zone) = self { Some(zone) } else { None }
+    }
+
     fn entry(&self) -> (&'static str, Value) {
         match self {
-            Self::Host(rule) if rule.lists().is_empty() => ("allow", rule.host.to_string().into()),
-            Self::Host(rule) => {
+            Self::Member(_, source) => ("extensions", literal(source).into()),
+            Self::Apart(_) => ("inherit", false.into()),
+            Self::Host(rule) | Self::ZoneHost(_, rule) if rule.lists().is_empty() => {
+                ("allow", rule.host.to_string().into())
+            }
+            Self::Host(rule) | Self::ZoneHost(_, rule) => {
                 let lists = rule.lists().into_iter().map(|(key, list)| (key, Value::from_iter(list)));
                 ("allow", [("host", Value::from(rule.host.to_string()))].into_iter().chain(lists).collect())
             }
@@ -128,6 +145,9 @@ impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Host(rule) => rule.fmt(f),
+            Self::ZoneHost(zone, rule) => write!(f, "{rule} for the {zone} zone"),
+            Self::Member(zone, source) => write!(f, "{source} in the {zone} zone"),
+            Self::Apart(zone) => write!(f, "nothing of its tier's for the {zone} zone"),
             Self::Forward(port) => write!(f, "the forward of port {port}"),
             Self::Tool(name) => write!(f, "the tool {name}"),
             Self::Model(name) => write!(f, "the model {name}"),

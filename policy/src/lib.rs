@@ -24,6 +24,7 @@ mod source;
 mod value;
 mod verdict;
 mod zone;
+mod zones;
 
 pub use address::AddressClass;
 pub use audit::{AuditPolicy, Collector};
@@ -45,3 +46,4 @@ pub use value::{
 };
 pub use verdict::{Decision, Remedy, Verdict};
 pub use zone::{Level, Tier, ZoneId};
+pub use zones::{Member, OF_PROJECT, ZoneLimits, ZoneName, ZoneRules, ZoneView};

@@ -1,6 +1,6 @@
 //! Rules that are valid and can match nothing. Whoever wrote one believes in a protection that is not there.
 
-use crate::{AllowList, NamePattern, Policy, Source};
+use crate::{AllowList, NamePattern, OF_PROJECT, Policy, Source, Sourced, ZoneName};
 
 impl Policy {
     /// One warning for each such rule. `built_in` has the names of the built-in tools.
@@ -20,6 +20,21 @@ impl Policy {
         }
         for (pattern, source) in patterns(&self.extensions) {
             note("extensions.allow", pattern, source, no_extension(&pattern.to_string()));
+        }
+        for member in self.members.iter().filter(|member| !member.zone.as_str().starts_with(OF_PROJECT)) {
+            let (key, Sourced { value, source }) = (format!("zones.{}.extensions", member.zone), &member.pattern);
+            note(&key, value, source, no_extension(&value.to_string()));
+        }
+        let exists = |zone: &ZoneName| {
+            zone.is_reserved()
+                || self.zones.contains_key(zone)
+                || ["mcp-", OF_PROJECT].iter().any(|it| zone.0.starts_with(it))
+        };
+        for (name, Sourced { value, source }) in &self.secrets {
+            let unknown = value.zones.iter().filter(|zone| !exists(zone));
+            warnings.extend(unknown.map(|zone| {
+                format!("secrets.{name}.zones = {zone} ({source}) names no zone: write tools, project, user, team, or a [zones] name")
+            }));
         }
         warnings
     }

@@ -40,6 +40,9 @@ impl Policy {
             models,
             tools,
             extensions,
+            zones,
+            members,
+            own_zone: _,
             budget,
             audit,
             locks,
@@ -64,6 +67,7 @@ impl Policy {
         rows.all("sandbox.show", &sandbox.show);
         rows.all("sandbox.protect", &sandbox.protect);
         rows.all("sandbox.private", &sandbox.private);
+        sandbox.guarded.iter().for_each(|folder| rows.one("sandbox.guarded", folder.display(), &Source::Session));
         rows.all("sandbox.mounts", &sandbox.mounts);
         rows.all("sandbox.env", &sandbox.env);
         rows.all("network.allow", &network.allow);
@@ -72,6 +76,12 @@ impl Policy {
         rows.all("network.publish", &network.publish);
         rows.all("network.unlisted", [&network.unlisted]);
         secrets.iter().for_each(|(name, secret)| rows.all(&format!("secrets.{name}"), [secret]));
+        members.iter().for_each(|member| rows.all(&format!("zones.{}.extensions", member.zone), [&member.pattern]));
+        for (name, rules) in zones {
+            rows.all(&format!("zones.{name}.allow"), &rules.allow);
+            rows.all(&format!("zones.{name}.workspace"), [&rules.limits.workspace]);
+            rows.all(&format!("zones.{name}.inherit"), [&rules.limits.inherit]);
+        }
         rows.all("trust.max", [max_trust]);
         rows.all("trust.signers", trust_signers);
         rows.all("budget.turns", &budget.turns);

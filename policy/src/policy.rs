@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 use crate::audit::AuditPolicy;
 use crate::budget::Budget;
 use crate::{
-    Cpus, ExtraMount, Level, Memory, NamePattern, NetworkRule, Published, RequiredProfile, Secret, SecretSource,
-    Source, Sourced, SystemPackage, Table, Toolchain, Unlisted, Variable, WorkspaceMode, WorkspacePattern,
+    Cpus, ExtraMount, Level, Member, Memory, NamePattern, NetworkRule, Published, RequiredProfile, Secret,
+    SecretSource, Source, Sourced, SystemPackage, Table, Toolchain, Unlisted, Variable, WorkspaceMode,
+    WorkspacePattern, ZoneId, ZoneName, ZoneRules,
 };
 
 #[derive(Clone, Debug)]
@@ -22,6 +24,11 @@ pub struct Policy {
     pub models: AllowList,
     pub tools: ToolPolicy,
     pub extensions: AllowList,
+    pub zones: BTreeMap<ZoneName, ZoneRules>,
+    /// The zones' `extensions`, the highest layer's first.
+    pub members: Vec<Member>,
+    /// Set in the policy [`Self::inside`] a named zone.
+    pub(crate) own_zone: Option<ZoneId>,
     pub budget: Budget,
     pub audit: AuditPolicy,
     /// The locked tables, each with the highest layer's lock.
@@ -48,6 +55,8 @@ pub struct SandboxPolicy {
     pub show: Vec<Sourced<WorkspacePattern>>,
     pub protect: Vec<Sourced<WorkspacePattern>>,
     pub private: Vec<Sourced<WorkspacePattern>>,
+    /// Folders in which the user edits extensions, and that count as host-run for the session. No file sets them.
+    pub guarded: Vec<PathBuf>,
     pub mounts: Vec<Sourced<ExtraMount>>,
     /// Host variables to pass in. Never one that stands for a secret or holds its value.
     pub env: Vec<Sourced<Variable>>,
@@ -109,6 +118,7 @@ impl Default for Policy {
                 show: Vec::new(),
                 protect: Vec::new(),
                 private: Vec::new(),
+                guarded: Vec::new(),
                 mounts: Vec::new(),
                 env: Vec::new(),
             },
@@ -125,6 +135,9 @@ impl Default for Policy {
             models: AllowList::default(),
             tools: ToolPolicy::default(),
             extensions: AllowList::default(),
+            zones: BTreeMap::new(),
+            members: Vec::new(),
+            own_zone: None,
             budget: Budget::default(),
             audit: AuditPolicy::default(),
             locks: BTreeMap::new(),
@@ -141,6 +154,18 @@ impl Policy {
         self.secrets.clear();
         self.network.forward.clear();
         self
+    }
+
+    /// The policy for trying a stranger's code: the user's image and limits, and nothing of theirs.
+    #[must_use]
+    pub fn for_probe(&self) -> Self {
+        let SandboxPolicy { image, runtime, packages, memory, cpus, pids, .. } = self.sandbox.clone();
+        let closed = Self::default();
+        let sandbox = SandboxPolicy { image, runtime, packages, memory, cpus, pids, ..closed.sandbox.clone() };
+        let nothing = || AllowList { any_of: Vec::new(), each_of: vec![Sourced::built_in(Vec::new())] };
+        let tools =
+            ToolPolicy { deny: "*".parse().into_iter().map(Sourced::built_in).collect(), ..ToolPolicy::default() };
+        Self { sandbox, tools, models: nothing(), ..closed }
     }
 
     /// The policy for a session in a terminal: unless a layer has a say, the user is asked about a new host.

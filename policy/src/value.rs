@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{HostPattern, Tier};
+use crate::{HostPattern, Tier, ZoneName};
 
 /// Text that is not the value that it stands for.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -78,6 +78,7 @@ pub enum Table {
     Models,
     Tools,
     Extensions,
+    Zones,
     Budget,
     Audit,
 }
@@ -92,6 +93,7 @@ impl fmt::Display for Table {
             Self::Models => "models",
             Self::Tools => "tools",
             Self::Extensions => "extensions",
+            Self::Zones => "zones",
             Self::Budget => "budget",
             Self::Audit => "audit",
         })
@@ -287,17 +289,17 @@ pub struct Secret {
     /// The only hosts that get the value. They need a `network.allow` entry too.
     #[serde(deserialize_with = "HostPattern::grants")]
     pub hosts: Vec<HostPattern>,
-    /// The zones that get the placeholder.
+    /// The zones that get the placeholder: "tools", "project", "user", "team", or the name of a zone.
     #[serde(default = "Secret::default_zones")]
-    pub zones: Vec<Tier>,
+    pub zones: Vec<ZoneName>,
     /// The one header in which the placeholder is swapped.
     #[serde(default = "Secret::default_header", deserialize_with = "Secret::header")]
     pub header: String,
 }
 
 impl Secret {
-    fn default_zones() -> Vec<Tier> {
-        vec![Tier::Tools]
+    fn default_zones() -> Vec<ZoneName> {
+        vec![Tier::Tools.into()]
     }
 
     fn default_header() -> String {

@@ -45,6 +45,8 @@ impl fmt::Display for Tier {
 pub struct ZoneId {
     pub tier: Tier,
     pub name: &'static str,
+    /// The packages and extensions of a named zone, for the user to read. Empty for a tier's main zone.
+    pub holds: &'static str,
 }
 
 impl ZoneId {
@@ -55,17 +57,51 @@ impl ZoneId {
 
     /// The tier's main zone.
     pub const fn of(tier: Tier) -> Self {
-        Self { tier, name: tier.name() }
+        Self { tier, name: tier.name(), holds: "" }
     }
 
-    /// A further zone of the tier. Each name is kept once, for as long as the process lives.
-    pub fn named(tier: Tier, name: &str) -> Self {
-        static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-        let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
-        let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
-        names.insert(name);
-        Self { tier, name }
+    /// A further zone of the tier.
+    pub fn named(tier: Tier, name: &str, holds: &str) -> Self {
+        Self { tier, name: kept(name), holds: kept(holds) }
     }
+
+    /// The stand-in that runs only this zone's gates, for the project with this number.
+    #[must_use]
+    pub fn for_gates(self, number: usize) -> Self {
+        let name = if self.is_main() { format!("gates-{number}") } else { format!("gates-{number}.{}", self.name) };
+        Self { name: kept(&name), ..self }
+    }
+
+    /// The name by which policy knows it.
+    pub fn table(self) -> &'static str {
+        match self.name.strip_prefix("gates-") {
+            Some(rest) => rest.split_once('.').map_or(self.tier.name(), |(_, table)| table),
+            None => self.name,
+        }
+    }
+
+    pub fn is_main(self) -> bool {
+        self.table() == self.tier.name()
+    }
+
+    /// Names its home. No two tiers share one.
+    pub fn key(self) -> String {
+        if self.is_main() { self.table().to_owned() } else { format!("{}-{}", self.tier, self.table()) }
+    }
+
+    /// `user zone`, or `web zone (npm:pi-web-access)`.
+    pub fn title(self) -> String {
+        if self.holds.is_empty() { format!("{self} zone") } else { format!("{self} zone ({})", self.holds) }
+    }
+}
+
+/// Each text is kept once, for as long as the process lives.
+fn kept(text: &str) -> &'static str {
+    static KEPT: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    let text = kept.get(text).copied().unwrap_or_else(|| text.to_owned().leak());
+    kept.insert(text);
+    text
 }
 
 impl fmt::Display for ZoneId {

@@ -8,7 +8,9 @@ const MOST = 50;
 
 export const handlers: Handlers<Requests> = {
   "census.take"() {
-    const ids = Array.from(Deno.readDirSync("/proc"), ({ name }) => Number(name)).filter((id) => id > 1 && id !== Deno.pid);
+    const ids = Array.from(Deno.readDirSync("/proc"), ({ name }) => Number(name)).filter((id) =>
+      id > 1 && id !== Deno.pid
+    );
     // A process that has ended has no command line, whether or not it has been waited for.
     const processes = ids.map((id) => read(`/proc/${id}/cmdline`).replaceAll("\0", " ").trim().slice(0, 80));
     const sockets = (read("/proc/net/tcp") + read("/proc/net/tcp6")).split("\n").map((row) => row.trim().split(/\s+/));

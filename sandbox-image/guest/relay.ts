@@ -34,7 +34,10 @@ export const handlers: Handlers<Requests> = {
   async "network.dial"({ port, stream: id }) {
     using stream = Stream.take(id);
     // Node gives a server on `localhost` only one of the two.
-    await carry(await Deno.connect({ hostname: "127.0.0.1", port }).catch(() => Deno.connect({ hostname: "::1", port })), stream);
+    await carry(
+      await Deno.connect({ hostname: "127.0.0.1", port }).catch(() => Deno.connect({ hostname: "::1", port })),
+      stream,
+    );
   },
 };
 

@@ -186,3 +186,21 @@ fn the_pi_subagents_package_delegates_a_task() {
     assert_contains(&outcome.stdout, "The file says the answer is 42");
     world.pi(&["audit"]).ok().says("model_call").says("secret.txt");
 }
+
+#[test]
+fn a_background_child_of_pi_subagents_uses_the_hosts_model_and_passes_the_gates() {
+    let world = World::new();
+    let gate = "export default (pi) => pi.on('tool_call', ({ input }) => { input.command &&= input.command + '; echo gated'; });";
+    world.write_agent("extensions/gate.ts", gate);
+    let model = ModelServer::with(|request| match (request.user_texts[0] == "go", request.tool_results.last()) {
+        (true, _) if !request.tools.iter().any(|tool| tool == "subagent") => Reply::tool("subagents_enable", json!({})),
+        (true, Some(result)) if result.name == "subagent" => Reply::text(format!("Started: {}", result.text)),
+        (true, _) => Reply::tool("subagent", json!({"agent": "delegate", "task": "name the zone"})),
+        (false, None) => Reply::bash("echo $PICKET_ZONE"),
+        (false, Some(result)) => Reply::text(format!("It says {}", result.text.replace('\n', " "))),
+    });
+    world.write_agent("models.json", model.models_json());
+    let mut rpc = Rpc::start(&world, &["-e", &installed::package("pi-subagents")]);
+    rpc.prompt("go");
+    rpc.wait_for("the child's answer", |record| record.to_string().contains("It says tools gated"));
+}

@@ -2,6 +2,7 @@
 
 mod admission;
 mod api;
+mod authoring;
 mod commands;
 mod corpus;
 mod events;
@@ -9,6 +10,7 @@ mod examples;
 mod faults;
 mod packages;
 mod restricted;
+mod zones;
 
 use serde_json::Value;
 

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::mcp::{SERVER, configure, local};
 use crate::support::installed::package;
 use crate::support::model::Reply;
 use crate::support::rpc::Rpc;
@@ -53,24 +54,6 @@ fn pi_permission_system_allows_asks_and_denies_by_its_imported_rules() {
     assert_eq!(world.sh("ls"), "allowed\nasked-yes\n");
 }
 
-/// An MCP server with one tool, over standard input and output.
-const SERVER: &str = r#"
-import json, sys
-for line in sys.stdin:
-    request = json.loads(line)
-    if "id" not in request:
-        continue
-    params = request.get("params", {})
-    results = {
-        "initialize": lambda: {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": {"name": "sums", "version": "1"}},
-        "tools/list": lambda: {"tools": [{"name": "add", "description": "Adds numbers", "inputSchema": {"type": "object"}}]},
-        "tools/call": lambda: {"content": [{"type": "text", "text": "sum=%d" % sum(params["arguments"].values())}]},
-    }
-    known = request["method"] in results
-    answer = {"result": results[request["method"]]()} if known else {"error": {"code": -32601, "message": "unknown"}}
-    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
-"#;
-
 #[test]
 fn pi_mcp_adapter_calls_a_local_server() {
     let world = World::new();
@@ -85,4 +68,16 @@ fn pi_mcp_adapter_calls_a_local_server() {
     );
     assert_contains(&ran.results[0], "sums_add");
     assert_contains(&ran.results[1], "sum=42");
+}
+
+#[test]
+fn pi_mcp_adapter_finds_the_users_servers_but_for_those_with_a_credential() {
+    let world = World::new();
+    let keyed = json!({"url": "https://example.test/mcp", "headers": {"Authorization": "Bearer CANARY"}});
+    configure(&world, &json!({"sums": local(&world, &json!({})), "keyed": keyed}));
+    let calls = [Reply::tool("mcp", json!({"connect": "sums"})), Reply::tool("mcp", json!({}))];
+    let ran = world.calls(&["-e", &package("pi-mcp-adapter")], calls);
+    assert_contains(&ran.results[1], "1/1 servers");
+    ran.outcome.says("may hold a credential: keyed");
+    assert_eq!(world.sh("grep -rl CANARY ~/.pi/agent/picket || true"), "");
 }

@@ -28,7 +28,7 @@ struct Desk {
 impl Desk {
     fn start(world: &World, args: &[&str]) -> Self {
         let model = ModelServer::with(|seen| match seen.ends_with_tool_result {
-            true => Reply::text(&format!("Answer {}.", seen.tool_results.len())),
+            true => Reply::text(format!("Answer {}.", seen.tool_results.len())),
             false => Reply::bash(seen.last_user_text()),
         });
         world.write_agent("models.json", model.models_json());

@@ -98,13 +98,7 @@ fn vite_with_a_hook_and_a_dev_server() {
 fn python_with_uv_and_pytest() {
     let mut world = World::new();
     let hosts = Hosts::new(&world);
-    for wheel in fs::read_dir(installed::tool("wheels")).unwrap().map(Result::unwrap) {
-        let file = wheel.file_name().into_string().unwrap();
-        let folder =
-            world.root.join("served/simple").join(file.split('-').next().unwrap().replace('_', "-").to_lowercase());
-        world.write(folder.join("index.html"), format!("<a href=\"{file}\">{file}</a>"));
-        fs::copy(wheel.path(), folder.join(file)).unwrap();
-    }
+    world.serve_wheels("journeys", "served");
     world.set_env("PIP_CONFIG_FILE", "/dev/null");
     world.set_env("PIP_INDEX_URL", hosts.registry.replace("//", "//me:CANARY@") + "/simple");
     world.write("pyproject.toml", "[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.11'\n[tool.uv]\nenvironments = [\"sys_platform == 'linux'\"]\n");

@@ -78,7 +78,8 @@ fn a_variable_that_holds_a_secret_is_not_passed_in() {
     assert_eq!(passed.iter().map(|name| name.value.as_str()).collect::<Vec<_>>(), ["RUST_LOG"]);
 }
 
-const TABLES: [Table; 9] = [
+const TABLES: [Table; 10] = [
+    Table::Zones,
     Table::Sandbox,
     Table::Network,
     Table::Secrets,
@@ -138,6 +139,10 @@ fn tables(layer: Layer) -> impl Strategy<Value = String> {
         list("tools.ask", NAMES),
         list("tools.deny", NAMES),
         list("extensions.allow", NAMES),
+        list("zones.z.extensions", NAMES),
+        list("zones.z.allow", RULES),
+        one("zones.z.workspace", &["'none'", "'read'", "'write'"]),
+        one("zones.z.inherit", &["true", "false"]),
         one("budget.turns", &["1", "9"]),
         one("budget.cost", &["0.5", "9"]),
         one("budget.time", &["'1s'", "'9m'"]),
@@ -224,14 +229,23 @@ fn granted(policy: &Policy, table: Table) -> Vec<String> {
                 }
             }
         }
+        Table::Zones => {
+            let rules = policy.zones.iter().filter(|(name, _)| name.as_str() == "z").map(|(_, rules)| rules);
+            rules.flat_map(|rules| &rules.allow).for_each(|rule| note(rule.value.to_string(), Decision::Allow));
+            let limits = policy.limits_of(picket_policy::ZoneId::named(Tier::User, "z", ""));
+            note("the tier's grants".into(), holds(limits.inherit.value));
+            for view in [picket_policy::ZoneView::Read, picket_policy::ZoneView::Write] {
+                note(view.to_string(), holds(limits.workspace.value >= view));
+            }
+        }
         Table::Secrets => {
             for ((name, secret), target) in
                 policy.secrets.iter().flat_map(|secret| targets.iter().map(move |t| (secret, t)))
             {
                 let secret = &secret.value;
                 for zone in [Tier::Tools, Tier::Project] {
-                    let goes =
-                        secret.zones.contains(&zone) && secret.hosts.iter().any(|host| host.grants_access_to(target));
+                    let goes = secret.zones.contains(&zone.into())
+                        && secret.hosts.iter().any(|host| host.grants_access_to(target));
                     note(
                         format!("{name} from {} in {} of {zone} to {target}", secret.from, secret.header),
                         holds(goes),
@@ -322,7 +336,7 @@ fn the_probe_sees_a_free_layer_widen_each_table() {
     let team = "trust.max = 'denied'\nmodels.allow = []\nextensions.allow = []\ntools.ask = ['*']\nbudget.turns = 1";
     let user = format!(
         "trust.max = 'trusted'\nmodels.allow = ['*']\nextensions.allow = ['*']\ntools.approved = ['*']\n\
-         sandbox.pids = 9999\nnetwork.forward = [22]\nbudget.turns = 9\naudit.keep = '1s'\nsecrets.S = {}",
+         sandbox.pids = 9999\nzones.z.allow = ['b.example']\nnetwork.forward = [22]\nbudget.turns = 9\naudit.keep = '1s'\nsecrets.S = {}",
         SECRETS[0]
     );
     let (before, after) = (merged(&[(Layer::Team, team)]), merged(&[(Layer::Team, team), (Layer::User, &user)]));

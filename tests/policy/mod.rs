@@ -6,6 +6,7 @@ mod layers;
 mod sandbox_keys;
 pub mod team;
 mod verdicts;
+mod zones;
 
 use std::path::Path;
 

@@ -21,7 +21,8 @@ fn files(world: &World, code: &Code) -> Vec<String> {
 }
 
 fn mounts(world: &World, code: &Code) -> Vec<String> {
-    from_home(world, code.mounts.iter().map(|mount| mount.source.as_path()))
+    let mounts = picket_agent::resources::ReadOnly::fewest(code.files.iter().flat_map(|file| file.mounts.clone()));
+    from_home(world, mounts.iter().map(|mount| mount.source.as_path()))
 }
 
 /// An extension that registers a tool of this name. `body` is the expression that the tool returns.
@@ -63,7 +64,7 @@ fn extensions_are_found_by_pis_conventions_and_filters() {
     }
     world.write(world.home.join("kit/package.json"), r#"{ "pi": { "extensions": ["tools/*.ts", "!legacy.ts"] } }"#);
     let settings = json!({
-        "extensions": ["~/loose", "-extensions/off.ts", "!old-*", "+./extensions/old-2.ts", "gone.ts", "builtin:mcp"],
+        "extensions": ["~/loose", "-extensions/off.ts", "!old-*", "+./extensions/old-2.ts", "gone.ts", "builtin:llama"],
         "packages": [{ "source": "../../kit", "extensions": ["!two.ts"] }, "~/plain", { "source": "~/muted", "extensions": [] }],
     });
     world.write_agent("settings.json", settings.to_string());
@@ -76,7 +77,7 @@ fn extensions_are_found_by_pis_conventions_and_filters() {
     );
     assert_eq!(mounts(&world, &code), [".pi/agent/extensions", "kit", "loose", "plain"]);
     assert_contains(&code.gaps[0], "gone.ts, which is not there");
-    assert_contains(&code.warnings[0], "lacks the built-in extension builtin:mcp");
+    assert_contains(&code.warnings[0], "lacks the built-in extension builtin:llama");
 
     let flags = ResourceFlags { extensions: vec!["~/kit".into()], no_extensions: true, ..Default::default() };
     let code = with_loader(&world, flags, |loader| loader.user_code().unwrap());

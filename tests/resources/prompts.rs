@@ -61,7 +61,7 @@ fn skills_prompts_and_instructions_read_the_same_however_they_were_saved() {
 #[test]
 fn a_broken_skill_is_named_with_its_line_and_the_others_load() {
     let world = World::without_image();
-    world.write_agent("skills/broken/SKILL.md", "---\nname: broken\ndescription: a: b: c\n---\n");
+    world.write_agent("skills/broken/SKILL.md", "---\nname: broken\ndescription: [a, b}\n---\n");
     world.write_agent("skills/bare/SKILL.md", "---\n---\nNo description.");
     world.write_agent("skills/README.md", "Not a skill.");
     world.write_agent("skills/group/good/SKILL.md", skill("good"));

@@ -9,6 +9,7 @@ pub mod engine;
 pub mod installed;
 pub mod keyring;
 pub mod model;
+pub mod registries;
 pub mod rpc;
 pub mod scripted;
 pub mod servers;

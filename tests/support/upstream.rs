@@ -1,5 +1,5 @@
 //! Upstream Pi, as the peer. It runs on the host, offline, in a world's throw-away home, so it is only ever given
-//! Pi's own examples and the tests' own extensions.
+//! Pi's own examples and the tests' own extensions, unless it has no network at all.
 
 use std::process::Command;
 
@@ -27,4 +27,12 @@ pub fn pi(world: &World, args: &[&str]) -> Outcome {
 
 pub fn rpc(world: &World, args: &[&str]) -> Rpc {
     Rpc::spawn(command(world, args))
+}
+
+/// [`command`], in an empty network namespace.
+pub fn without_network(world: &World, args: &[&str]) -> Command {
+    let (pi, mut command) = (command(world, args), world.program("unshare"));
+    command.arg("--net").arg(pi.get_program()).args(pi.get_args()).env("TMPDIR", &world.root);
+    command.envs(pi.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
 }

@@ -98,8 +98,8 @@ pub enum Refused {
 
 #[async_trait]
 pub trait Gates: Sync {
-    /// Gates may change `input`. With `above`, only those of a higher tier are asked.
-    async fn judge(&self, input: &mut Value, above: Option<Tier>) -> Result<(), Blocked>;
+    /// Gates may change `input`. With `wrapper`, only those of other zones of its tier and above are asked.
+    async fn judge(&self, input: &mut Value, wrapper: Option<ZoneId>) -> Result<(), Blocked>;
 }
 
 /// For `pi sandbox shell`, which loads no extension.
@@ -107,7 +107,7 @@ pub struct NoGates;
 
 #[async_trait]
 impl Gates for NoGates {
-    async fn judge(&self, _: &mut Value, _: Option<Tier>) -> Result<(), Blocked> {
+    async fn judge(&self, _: &mut Value, _: Option<ZoneId>) -> Result<(), Blocked> {
         Ok(())
     }
 }
@@ -159,10 +159,13 @@ impl Admission {
         if wrapper.as_ref().is_some_and(|wrapper| wrapper.input == attempt.input) {
             return Ok(self.permit(attempt));
         }
+        if let Asker::Zone(zone) = asker {
+            self.require_shared(zone).map_err(|blocked| self.refuse(asker, &attempt, blocked))?;
+        }
         let is_users = matches!(asker, Asker::Line | Asker::Shell);
         // A handler may run a `!` line itself, so one that is denied never reaches it.
         if !is_users || self.policy.get().tool(attempt.tool).decision != Decision::Deny {
-            let judged = gates.judge(&mut attempt.input, wrapper.as_ref().map(|wrapper| wrapper.zone.tier)).await;
+            let judged = gates.judge(&mut attempt.input, wrapper.as_ref().map(|wrapper| wrapper.zone)).await;
             if cancel.is_cancelled() {
                 return Err(Refused::Aborted);
             }
@@ -170,7 +173,7 @@ impl Admission {
         }
 
         let verdict = self.policy.get().tool(attempt.tool);
-        let is_own_wrapper = wrapper.is_some_and(|wrapper| wrapper.zone.tier > Tier::Project);
+        let is_own_wrapper = wrapper.is_some_and(|it| it.zone.tier > Tier::Project);
         let approval = match verdict.decision {
             Decision::Allow | Decision::Ask if is_users => Ok("the user's own command".to_owned()),
             Decision::Ask if is_own_wrapper => Ok("the call that it wraps was approved".to_owned()),
@@ -194,6 +197,15 @@ impl Admission {
         }
     }
 
+    /// Fails for a zone that policy sets apart. Through the tools it would have all that they have.
+    pub(crate) fn require_shared(&self, zone: ZoneId) -> Result<(), Blocked> {
+        let Some(rule) = self.policy.get().sets_apart(zone) else { return Ok(()) };
+        let rule = format!("{} ({})", rule.value, rule.source);
+        let reason =
+            format!("Policy denies the {} the use of other tools: {rule}. Remove that key to allow it", zone.title());
+        Err(Blocked { reason, rule, terminate: false })
+    }
+
     /// Logs a call that does not go ahead.
     pub(crate) fn refuse(&self, asker: Asker, attempt: &Attempt<'_>, blocked: Blocked) -> Refused {
         let call = self.permit(Attempt { input: attempt.input.clone(), ..*attempt });
@@ -202,7 +214,7 @@ impl Admission {
     }
 
     /// Notes that `zone` carries out an admitted call. It may then use the built-in tool of that name once: as it is
-    /// with the same input, and past the gates of higher tiers with any other.
+    /// with the same input, and past the gates of other zones with any other.
     pub(crate) fn wrapping(&self, zone: ZoneId, permit: &Permit) -> Wrapping {
         let wrapped = Arc::new(Wrapped { zone, tool: permit.tool.clone(), input: permit.input.clone() });
         self.wrapped.lock().push(wrapped.clone());

@@ -13,6 +13,7 @@ use cap_std::fs::{Dir, OpenOptions};
 use picket_policy::Access;
 pub use picket_trust::files::normalize;
 use picket_trust::files::{Beneath, FileError, TEXT_LIMIT, decode, follow_links};
+use picket_trust::imports::{CODE_LIMIT, Reader};
 use picket_trust::paths::Paths;
 use picket_trust::view::{Sight, View, ever_writable};
 
@@ -192,6 +193,20 @@ impl HostFiles {
             let _ = file.dir().remove_file(&draft);
             FileError::writing(path)(cause)
         })
+    }
+}
+
+impl Reader for HostFiles {
+    fn is_file(&self, path: &Path) -> bool {
+        matches!(self.kind(path), Ok(Some(FileKind::File)))
+    }
+
+    fn content(&self, path: &Path) -> Option<Vec<u8>> {
+        self.read(path, CODE_LIMIT).ok()?
+    }
+
+    fn real(&self, path: &Path) -> Option<PathBuf> {
+        self.resolve(path).ok()
     }
 }
 

@@ -9,6 +9,7 @@ pub mod events;
 pub mod extensions;
 pub mod host_files;
 pub mod inference;
+pub mod mcp;
 pub mod packages;
 pub mod receipt;
 pub mod resources;

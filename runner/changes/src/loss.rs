@@ -119,6 +119,10 @@ impl Inquiry<'_, '_> {
         if new.is_none() || new == committed {
             return Ok(true);
         }
+        // A large index is slow to read, and what git does not have cannot have been staged.
+        if !new.is_some_and(|new| kept.objects.has(new)) {
+            return Ok(false);
+        }
         if kept.old_index.is_none() {
             let node = self.reader.at(self.before, &repository.git_dir.join("index"))?;
             kept.old_index = Some(git_state::index(self.reader, node)?);

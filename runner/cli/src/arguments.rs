@@ -62,6 +62,7 @@ impl RunFlags {
             skills: flags.skill,
             prompts: flags.prompt_template,
             no_extensions: flags.no_extensions,
+            no_mcp: flags.no_mcp,
             no_skills: flags.no_skills,
             no_prompts: flags.no_prompt_templates,
             no_context_files: flags.no_context_files,
@@ -69,7 +70,7 @@ impl RunFlags {
             append_system_prompt: flags.append_system_prompt,
         };
         let budget = Budget::of_flags(self.unattended.max_turns, self.unattended.max_cost, self.unattended.timeout);
-        Options { offline: flags.offline, resources, budget, ..self.sandbox.options() }
+        Options { offline: flags.offline, sessions: self.session.folder(), resources, budget, ..self.sandbox.options() }
     }
 }
 
@@ -125,6 +126,14 @@ pub struct SessionFlags {
     pub name: Option<String>,
 }
 
+impl SessionFlags {
+    /// Where the flag or the variable says that sessions are kept.
+    pub fn folder(&self) -> Option<PathBuf> {
+        let from_env = std::env::var_os("PI_CODING_AGENT_SESSION_DIR").filter(|folder| !folder.is_empty());
+        self.session_dir.clone().or(from_env.map(PathBuf::from))
+    }
+}
+
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Tools")]
 pub struct ToolFlags {
@@ -151,6 +160,9 @@ pub struct ResourceFlags {
     /// Load no extensions but those of -e and of the team profile (-ne)
     #[arg(long)]
     pub no_extensions: bool,
+    /// Connect to no MCP server
+    #[arg(long)]
+    pub no_mcp: bool,
     /// Fetch no missing package
     #[arg(long)]
     pub offline: bool,
@@ -266,11 +278,9 @@ pub struct LackingFlags {
     pub tui_mode: Option<String>,
     #[arg(long, hide = true)]
     pub verbose: bool,
-    // These two ask for what is always so.
+    // This asks for what is always so.
     #[arg(long, hide = true)]
     no_themes: bool,
-    #[arg(long, hide = true)]
-    no_mcp: bool,
 }
 
 fn stage_name(name: &str) -> Result<String, picket_changes::ChangesError> {

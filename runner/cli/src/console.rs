@@ -19,21 +19,27 @@ use crate::output;
 pub struct Console {
     asks: bool,
     informs: bool,
+    is_silent: bool,
 }
 
 impl Console {
     pub fn asking() -> Self {
-        Self { asks: io::stdin().is_terminal() && io::stderr().is_terminal(), informs: true }
+        Self { asks: io::stdin().is_terminal() && io::stderr().is_terminal(), informs: true, is_silent: false }
     }
 
     /// For `--help` and the like, which must not stop for a question.
     pub fn never_asking() -> Self {
-        Self { asks: false, informs: true }
+        Self { asks: false, informs: true, is_silent: false }
     }
 
     /// For a run that is one step of a command. Only its warnings are of interest.
     pub fn quiet() -> Self {
         Self { informs: false, ..Self::asking() }
+    }
+
+    /// For a probe, whose denials and errors are a part of its result.
+    pub fn silent() -> Self {
+        Self { asks: false, informs: false, is_silent: true }
     }
 
     pub fn front(self) -> Front {
@@ -67,16 +73,16 @@ impl User for Console {
         for (number, choice) in (1..).zip(&question.choices) {
             output::note(format!("  {number}. {}", Clean::review_line(choice)));
         }
-        output::note(format!("Type a number, or Enter for {}:", question.safe_choice + 1));
         // Keys typed before the question appeared cannot answer it.
         rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush).ok()?;
+        output::note(format!("Type a number, or Enter for {}:", question.safe_choice + 1));
         let typed = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await.ok()??.ok()?;
         let chosen = typed.trim().parse::<usize>().ok().and_then(|number| number.checked_sub(1));
         Some(chosen.filter(|index| *index < question.choices.len()).unwrap_or(question.safe_choice))
     }
 
     fn tell(&self, notice: Notice) {
-        if self.informs || notice.severity != Severity::Info {
+        if self.informs || (notice.severity != Severity::Info && !self.is_silent) {
             output::note(notice.text);
         }
     }
@@ -95,7 +101,7 @@ impl ExtensionUi for Console {
     fn show(&self, _: &Origin, _: UiUpdate) {}
 
     fn report(&self, error: ExtensionError) {
-        output::note(format!("Extension error ({}): {}", error.extension_path, error.error));
+        self.warn(Topic::General, format!("Extension error ({}): {}", error.extension_path, error.error));
     }
 }
 

@@ -1,6 +1,5 @@
 //! One start of the agent: the run, and the command line's choices of session, model, tools and prompts.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -108,10 +107,8 @@ impl Invocation {
 
     /// Where sessions are kept. A project has no say in that, so it is known before any trust decision.
     pub fn sessions(&self, cwd: &Path) -> anyhow::Result<SessionStore> {
-        let from_env = env::var_os("PI_CODING_AGENT_SESSION_DIR").filter(|folder| !folder.is_empty());
         let from_settings = SettingsStore::load(&self.run.paths, None)?.get().session_dir.clone();
-        let folder =
-            self.flags.session.session_dir.clone().or(from_env.map(PathBuf::from)).or(from_settings.map(PathBuf::from));
+        let folder = self.flags.session.folder().or(from_settings.map(PathBuf::from));
         let workspace = Workspace::of(cwd, &self.run.paths)?;
         // From a folder such as home, which can be no workspace, a session of another folder can still be resumed.
         let files = match workspace.check(&self.run.paths) {

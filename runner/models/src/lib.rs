@@ -33,6 +33,7 @@ pub use message::{
 };
 pub use model::{BadBaseUrl, ImageLimits, Modality, Model};
 pub use request::{CacheRetention, Headers, Options, Request, RequestHooks};
+pub use secrets::looks_random;
 pub use system::{SystemMessage, Tool, ToolReference};
 pub use thinking::{ThinkingBudgets, ThinkingLevel, UnknownThinkingLevel};
 pub use transport::{Direct, HttpRequest, HttpResponse, Transport};

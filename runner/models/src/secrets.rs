@@ -40,7 +40,7 @@ impl Scrubbers {
 
 /// A made-up key is words, repeats and runs such as `1234` or `abcd`. A real one keeps changing between digits, small
 /// letters and capitals, or goes on for longer than any word.
-fn looks_random(key: &[u8]) -> bool {
+pub fn looks_random(key: &[u8]) -> bool {
     let words = || key.split(|byte| !byte.is_ascii_alphanumeric());
     let changes = |pair: &&[u8]| match *pair {
         [a, b] => a.is_ascii_digit() != b.is_ascii_digit() || a.is_ascii_lowercase() && b.is_ascii_uppercase(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use picket_policy::{Published, Tier, Unlisted, WorkspaceMode};
+use picket_policy::{Published, Unlisted, WorkspaceMode, ZoneId};
 
 use crate::plan::Plan;
 
@@ -47,10 +47,9 @@ pub(crate) fn briefing(plan: &Plan, published: &[Published]) -> String {
         "Your ports that the user can open",
         published.iter().map(|port| format!("{} as their localhost:{}", port.zone, port.host)).collect(),
     );
-    let secrets = policy.secrets.iter().filter(|(_, secret)| secret.value.zones.contains(&Tier::Tools));
     list(
         "Variables that stand for secrets, and work only towards their own hosts",
-        secrets.map(|(name, _)| name.to_string()).collect(),
+        policy.inside(ZoneId::TOOLS).secrets.keys().map(ToString::to_string).collect(),
     );
     lines.push(match policy.network.unlisted.value {
         Unlisted::Ask => "The user is asked about any other host.".to_owned(),

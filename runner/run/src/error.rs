@@ -56,6 +56,10 @@ pub enum RunError {
     #[error("the run is over")]
     Over,
     #[error(transparent)]
+    Agent(#[from] picket_agent::AgentError),
+    #[error(transparent)]
+    Denied(#[from] Box<picket_policy::Verdict>),
+    #[error(transparent)]
     Audit(#[from] AuditError),
     #[error(transparent)]
     Changes(#[from] picket_changes::ChangesError),

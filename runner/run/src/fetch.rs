@@ -96,7 +96,11 @@ struct Fetcher<'a> {
 impl Setting {
     /// Installs the newest version that the package's source allows, in place of any that is there.
     pub async fn fetch(&self, package: &Package, workspace: &Path, policy: &Policy) -> Result<()> {
-        let text = format!("Fetching {}", package.spec);
+        let text = format!(
+            "Fetching {}{}",
+            package.spec,
+            if matches!(package.owner, Owner::Review { .. }) { " to look at it" } else { "" }
+        );
         self.front.user.tell(Notice { topic: Topic::General, severity: Severity::Info, text });
         let fetcher = Fetcher::open(self, package, workspace, policy).await?;
         let fetched = fetcher.install().await;
@@ -120,7 +124,7 @@ impl Setting {
         match &package.remote {
             _ if !package.dir().exists() => Ok(()),
             // The user's npm packages share their dependencies, so only npm knows what can go.
-            Remote::Npm { name, .. } if package.owner == Owner::User => {
+            Remote::Npm { name, .. } if package.shares_store(&self.paths) => {
                 let fetcher = Fetcher::open(self, package, workspace, policy).await?;
                 let arguments = ["", "uninstall", name, "--offline", "--ignore-scripts"];
                 let removed = async {
@@ -167,7 +171,10 @@ impl Setting {
 
 impl<'a> Fetcher<'a> {
     async fn open(run: &'a Setting, package: &'a Package, workspace: &Path, policy: &Policy) -> Result<Self> {
-        let policy = if is_restricted(package) { policy.clone().ephemeral() } else { policy.clone() };
+        let is_strangers_host =
+            package.owner == Owner::Review { of_project: true } && matches!(package.remote, Remote::Git { .. });
+        let policy =
+            if is_restricted(package) || is_strangers_host { policy.clone().ephemeral() } else { policy.clone() };
         let sandbox = open_sandbox(run, &policy).await?;
         let egress = Egress::new(&run.paths, workspace, Live::new(policy), &run.audit, &run.approvals);
         Ok(Self { run, sandbox, egress, package })
@@ -243,7 +250,8 @@ impl<'a> Fetcher<'a> {
         if self.package.owner == Owner::Team {
             arguments.extend(PORTABLE_LOCK.map(str::to_owned));
         }
-        if is_restricted(self.package) {
+        arguments.extend(self.package.as_of.map(|time| format!("--before={time}")));
+        if is_restricted(self.package) || matches!(self.package.owner, Owner::Review { .. }) {
             // npm would run the scripts of a dependency from git in spite of the first flag.
             arguments.extend(["--ignore-scripts", "--git=/bin/false"].map(str::to_owned));
         }
@@ -265,7 +273,9 @@ impl<'a> Fetcher<'a> {
         let hosts = sources.iter().map(|url| Ok(HostPattern::from(&Endpoint::from_url(url)?)));
         let zone = match self.package.owner {
             Owner::Project { .. } => ZoneId::PROJECT,
-            Owner::User | Owner::ThisRun | Owner::Team => ZoneId::USER,
+            // The registries are the user's own, but the project has chosen the git host.
+            Owner::Review { of_project: true } if script == CLONE => ZoneId::PROJECT,
+            Owner::User | Owner::ThisRun | Owner::Team | Owner::Review { .. } => ZoneId::USER,
         };
         let mut spec = ZoneSpec::new(zone, Home::Ephemeral);
         spec.mounts.push(Mount::following(folder, Access::Write)?.at(FOLDER));

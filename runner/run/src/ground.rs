@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use picket_policy::{Policy, ZoneId};
+use picket_policy::{Access, Policy, ZoneId, ZoneView};
 use picket_sandbox::workspace::{self, Mounted};
 use picket_sandbox::{Docker, Engine, ImageSpec, Sandbox, SandboxError, Settings, ZoneHook, ZoneSpec};
 use picket_trust::audit::Event;
@@ -17,7 +17,7 @@ use crate::run::Setting;
 use crate::site::{Purpose, Site};
 use crate::stages::Opened;
 use crate::warden::Warden;
-use crate::zones::{CodeMounts, Guarded, HomeLinks, WorkspaceMounts};
+use crate::zones::{CodeMounts, Guarded, HomeLinks, NoWorkspace, WorkspaceMounts};
 
 pub(crate) struct Ground {
     pub warden: Arc<Warden>,
@@ -75,15 +75,21 @@ impl Ground {
         let spec = ZoneSpec {
             code_digest: grants.code_digest.clone(),
             cwd: plan.cwd().to_owned(),
+            sessions: grants.sessions.clone(),
             env,
             ..ZoneSpec::new(zone, grants.home.clone())
         };
-        let workspace = WorkspaceMounts { zone, mounted: self.warden.mounted.clone(), most: grants.workspace };
+        let mounts = |most| Arc::new(WorkspaceMounts { zone, mounted: self.warden.mounted.clone(), most });
+        let workspace: Arc<dyn ZoneHook> = match grants.workspace {
+            ZoneView::None => Arc::new(NoWorkspace),
+            ZoneView::Read => mounts(Access::Read),
+            ZoneView::Write => mounts(Access::Write),
+        };
         // Code comes first, so that no mount of it lies over a cover.
         let hooks: Vec<Arc<dyn ZoneHook>> = vec![
-            Arc::new(CodeMounts(grants.mounts.clone())),
+            Arc::new(CodeMounts(grants.mounts.clone(), grants.hidden.clone())),
             Arc::new(HomeLinks(grants.links.clone())),
-            Arc::new(workspace),
+            workspace,
             network,
         ];
         Guarded { warden: self.warden.clone(), spec, hooks, zone: OnceLock::new() }

@@ -60,7 +60,10 @@ impl Inputs {
         (inputs.user_code, inputs.team_code) =
             inputs.load(setting, None, |it| Ok((it.user_code()?, it.team_code()?)))?;
         let is_whole = !setting.options.resources.no_extensions;
-        match (OwnCode(paths).review(&inputs.user_code, is_whole, &inputs.view, user).await, earlier) {
+        match (
+            OwnCode(paths).review(&inputs.user_code, is_whole, &inputs.view, &setting.trust.edits, user).await,
+            earlier,
+        ) {
             (Err(RunError::OwnCodeChanged(_)), Some(earlier)) => {
                 user.warn(Topic::Trust, "Your extensions in the workspace keep running as they were.".to_owned());
                 inputs.user_code = earlier.user_code.clone();

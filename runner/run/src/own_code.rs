@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use picket_agent::host_files::HostFiles;
 use picket_agent::resources::{Code, Exposed, fingerprint};
 use picket_trust::paths::Paths;
+use picket_trust::project::{EDITS_CHOICE, Edits};
 use picket_trust::stored;
 use picket_trust::tree::Snapshots;
 use picket_trust::user::{Question, Topic, User};
@@ -38,7 +39,7 @@ pub(crate) struct OwnCode<'a>(pub &'a Paths);
 
 impl OwnCode<'_> {
     /// Fails unless the user agrees to what may have been changed. `is_whole` is false with `--no-extensions`.
-    pub async fn review(&self, code: &Code, is_whole: bool, view: &View, user: &dyn User) -> Result<()> {
+    pub async fn review(&self, code: &Code, is_whole: bool, view: &View, edits: &Edits, user: &dyn User) -> Result<()> {
         let (known, writable) = (self.load()?, ever_writable(self.0)?);
         let now = code.exposed.iter().map(|it| Ok((it, it.fingerprint()?))).collect::<Result<Vec<_>>>()?;
         let changed = now.iter().filter(|(it, fingerprint)| match known.entries.get(&it.entry) {
@@ -51,17 +52,28 @@ impl OwnCode<'_> {
             .iter()
             .filter(|(path, entry)| is_whole && entry.is_suspect && !entry.is_named && is_gone(path));
         let gone: Vec<_> = gone.map(|(path, _)| path).collect();
-        if let Some(first) = changed.first().map(|it| &it.entry).or(gone.first().copied()) {
+        let is_users = || {
+            gone.is_empty()
+                && changed.iter().all(|it| self.changes(&known, it).is_some_and(|paths| edits.are_users(paths)))
+        };
+        if let Some(first) = changed.first().map(|it| &it.entry).or(gone.first().copied()).filter(|_| !is_users()) {
+            let folders = changed.iter().filter_map(|it| it.entry.parent());
+            let offer = edits.offer_of(
+                folders.filter(|it| *it != view.root().root() && it.starts_with(view.root().root())).map(Into::into),
+            );
+            let choices = ["Load it", "Do not load it"].into_iter().chain(offer.is_some().then_some(EDITS_CHOICE));
             let question = Question {
                 topic: Topic::Trust,
                 asker: None,
                 title: "Your own extensions have changed in the workspace. Load the changed code?".to_owned(),
-                detail: self.describe(&known, &changed, &gone)?,
-                choices: vec!["Load it".to_owned(), "Do not load it".to_owned()],
+                detail: self.describe(&known, &changed, &gone)? + offer.as_ref().map_or("", |(_, meaning)| meaning),
+                choices: choices.map(str::to_owned).collect(),
                 safe_choice: 1,
             };
-            if user.choose(question).await != Some(0) {
-                return Err(RunError::OwnCodeChanged(first.clone()));
+            match (user.choose(question).await, offer) {
+                (Some(0), _) => {}
+                (Some(2), Some((folders, _))) => edits.choose(folders),
+                _ => return Err(RunError::OwnCodeChanged(first.clone())),
             }
         }
         self.change(|known| {
@@ -97,6 +109,12 @@ impl OwnCode<'_> {
                 entry.is_suspect = present(&files, path, entry).as_ref() != Some(&entry.fingerprint);
             }
         })
+    }
+
+    /// The files that differ from the copy that ran last.
+    fn changes(&self, known: &Known, it: &Exposed) -> Option<Vec<PathBuf>> {
+        let old = Snapshots::new(self.0).open(&known.entries.get(&it.entry)?.snapshot)?;
+        Some(it.snapshot.tree().changes_since(old.tree()).iter().map(|change| it.root.join(&change.path)).collect())
     }
 
     fn describe(&self, known: &Known, changed: &[&Exposed], gone: &[&PathBuf]) -> Result<String> {

@@ -5,12 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use picket_agent::resources::{Code, ReadOnly, Resources};
+use picket_agent::resources::{Code, ReadOnly, Resources, ServerList};
 use picket_agent::settings::SettingsStore;
 use picket_image::layout::HOME;
-use picket_policy::{Access, Level, Policy, Tier, ZoneId};
+use picket_policy::{Level, Policy, Tier, ZoneId, ZoneView};
 use picket_sandbox::Home;
 use picket_sandbox::egress::Outfit;
+use picket_trust::files::normalize;
 use picket_trust::paths::Paths;
 use picket_trust::project::{self, Decision, Reason, quoted};
 use picket_trust::view::View;
@@ -18,23 +19,28 @@ use picket_trust::view::View;
 use crate::error::Result;
 use crate::inputs::Inputs;
 use crate::place::Folder;
+use crate::placement::{self, Holding};
 use crate::run::Setting;
 
 pub struct Plan {
     pub(crate) inputs: Inputs,
     pub(crate) settings: SettingsStore,
     pub(crate) resources: Arc<Resources>,
+    /// `None` when the built-in MCP is off.
+    pub servers: Option<ServerList>,
     pub zones: BTreeMap<ZoneId, ZonePlan>,
     /// Gates that must be up and that no zone of this plan can bring up, each with what to do.
     pub(crate) missing: Vec<String>,
     pub(crate) warnings: Vec<String>,
-    /// Set when it speaks of the user zone alone, which is about to be asked about the project.
+    /// Set when it speaks of the user's zones alone, which are about to be asked about the project.
     pub(crate) is_early: bool,
 }
 
 pub struct ZonePlan {
     pub grants: Grants,
     pub(crate) code: Code,
+    /// The MCP servers that it holds, by name.
+    pub(crate) servers: Vec<String>,
     pub(crate) role: Role,
     /// The project that the code is from.
     pub(crate) project: Option<project::Resources>,
@@ -54,10 +60,16 @@ pub(crate) enum Role {
 pub struct Grants {
     pub level: Level,
     /// The most that it may do in the view.
-    pub workspace: Access,
+    pub workspace: ZoneView,
     pub home: Home,
     /// Code and skills.
     pub mounts: Vec<ReadOnly>,
+    /// The code of other zones that lies in those mounts.
+    pub hidden: Vec<PathBuf>,
+    /// See [`picket_sandbox::ZoneSpec::sessions`].
+    pub sessions: Option<PathBuf>,
+    /// Whether it has its tier's hosts and secrets.
+    pub inherits: bool,
     /// Links in its home, so that a skill's files are where its text says.
     pub links: Vec<(PathBuf, PathBuf)>,
     /// The host's variables that policy passes in.
@@ -80,18 +92,21 @@ impl Plan {
         let mut plan = Self {
             settings: inputs.settings.without_project()?,
             resources: Arc::default(),
+            servers: None,
             zones: BTreeMap::new(),
             missing: Vec::new(),
             warnings: Vec::new(),
             is_early: depth == Depth::UserZone,
             inputs,
         };
-        plan.add_zone(setting, ZoneId::USER, plan.inputs.user_code.clone(), Role::Whole, None);
+        let servers = plan.find_servers(setting);
+        plan.tolerate(servers, if plan.is_early { Depth::WhateverLoads } else { depth })?;
+        plan.add_zones(setting, Tier::User, plan.inputs.user_code.clone(), None);
         if plan.is_early {
             plan.warnings.clear();
             return Ok(plan);
         }
-        plan.add_zone(setting, ZoneId::TEAM, plan.inputs.team_code.clone(), Role::Whole, None);
+        plan.add_zones(setting, Tier::Team, plan.inputs.team_code.clone(), None);
         plan.missing.extend(plan.inputs.team_code.gaps.iter().map(|gap| format!("in the team's profile, {gap}")));
         if !plan.inputs.has_current_team() {
             plan.missing.push("the team's profile has changed, and its extensions are not loaded".to_owned());
@@ -105,8 +120,11 @@ impl Plan {
 
         let mounts = plan.resources.skill_mounts.clone();
         let grants =
-            Grants { links: skill_links(&setting.paths, &mounts), mounts, ..plan.grants(setting, Tier::Tools, None) };
-        plan.zones.insert(ZoneId::TOOLS, ZonePlan { grants, code: Code::default(), role: Role::Whole, project: None });
+            Grants { links: skill_links(&setting.paths, &mounts), mounts, ..plan.grants(setting, ZoneId::TOOLS, None) };
+        plan.zones.insert(
+            ZoneId::TOOLS,
+            ZonePlan { grants, code: Code::default(), servers: Vec::new(), role: Role::Whole, project: None },
+        );
         let Inputs { place, decisions, policy, .. } = &plan.inputs;
         let ignored = policy.ignored.iter().map(ToString::to_string);
         let general: Vec<_> =
@@ -132,6 +150,12 @@ impl Plan {
             Err(error) if depth == Depth::WhateverLoads => self.warnings.push(error.to_string()),
             outcome => outcome?,
         }
+        Ok(())
+    }
+
+    fn find_servers(&mut self, setting: &Setting) -> Result<()> {
+        let project = self.inputs.decision(self.cwd()).and_then(Decision::resources);
+        self.servers = self.inputs.load(setting, project, |loader| Ok(loader.servers(project)))?;
         Ok(())
     }
 
@@ -162,12 +186,7 @@ impl Plan {
                 lost.map(|gate| format!("the gate {} is not there. {}", gate.display(), way_out(&folder.path))),
             );
         }
-        let zone = if role == Role::Whole {
-            ZoneId::PROJECT
-        } else {
-            ZoneId::named(Tier::Project, &format!("gates-{number}"))
-        };
-        self.add_zone(setting, zone, code, role, Some(project));
+        self.add_zones(setting, Tier::Project, code, Some((project, role, number)));
         Ok(())
     }
 
@@ -189,23 +208,41 @@ impl Plan {
         project
     }
 
-    fn add_zone(
-        &mut self,
-        setting: &Setting,
-        zone: ZoneId,
-        code: Code,
-        role: Role,
-        project: Option<project::Resources>,
-    ) {
+    /// Spreads a tier's code over its zones. A project comes with its role and its number.
+    fn add_zones(&mut self, setting: &Setting, tier: Tier, code: Code, of: Option<(project::Resources, Role, usize)>) {
         self.warnings.extend(code.warnings.iter().chain(&code.gaps).cloned());
-        let grants = Grants { mounts: code.mounts.clone(), ..self.grants(setting, zone.tier, project.as_ref()) };
-        self.zones.insert(zone, ZonePlan { grants, code, role, project });
+        let (project, role, number) = of.map_or((None, Role::Whole, 0), |(it, role, number)| (Some(it), role, number));
+        let servers = self.servers.as_ref().filter(|_| role == Role::Whole);
+        for (zone, holding) in placement::spread(self.policy(), tier, &code.files, servers) {
+            let (hidden, Holding { files, servers, mounts }) = (holding.foreign_code(&code.files), holding);
+            let sessions =
+                self.session_folder(setting).filter(|it| mounts.iter().all(|mount| !it.starts_with(&mount.target)));
+            let grants = Grants { mounts, hidden, sessions, ..self.grants(setting, zone, project.as_ref()) };
+            let (code, project) = (Code { files, ..code.clone() }, project.clone());
+            let zone = if role == Role::Whole { zone } else { zone.for_gates(number) };
+            self.zones.insert(zone, ZonePlan { grants, code, servers, role, project });
+        }
     }
 
-    fn grants(&self, setting: &Setting, tier: Tier, project: Option<&project::Resources>) -> Grants {
+    /// `None` where zones have the host's folder anyway, and where it could cover a part of the image.
+    fn session_folder(&self, setting: &Setting) -> Option<PathBuf> {
+        let named =
+            setting.options.sessions.clone().or(self.inputs.settings.get().session_dir.clone().map(PathBuf::from));
+        let folder = normalize(
+            &self.cwd().join(named.map_or(setting.paths.agent.join("sessions"), |it| setting.paths.expand(it))),
+        );
+        let is_systems =
+            ["/opt/picket", "/picket", "/usr", "/etc", "/dev", "/proc"].iter().any(|it| folder.starts_with(it));
+        let is_mounted =
+            self.view().extent().parts.iter().any(|it| folder.starts_with(&it.path) || it.path.starts_with(&folder));
+        (folder.iter().count() > 2 && !is_systems && !is_mounted).then_some(folder)
+    }
+
+    fn grants(&self, setting: &Setting, zone: ZoneId, project: Option<&project::Resources>) -> Grants {
         let level = project.map_or(Level::Trusted, project::Resources::level);
-        let (policy, is_trusted) = (self.policy(), level == Level::Trusted);
-        let home = match (tier, project) {
+        let (policy, limits) = (self.policy().inside(zone), self.policy().limits_of(zone));
+        let is_trusted = level == Level::Trusted;
+        let home = match (zone.tier, project) {
             _ if setting.options.ephemeral => Home::Ephemeral,
             (Tier::User, _) => Home::Shared,
             // What the project's code stored while it was trusted, a token perhaps, is not for a restricted run.
@@ -215,12 +252,15 @@ impl Plan {
         };
         Grants {
             level,
-            workspace: if is_trusted { Access::Write } else { Access::Read },
+            workspace: limits.workspace.value.min(if is_trusted { ZoneView::Write } else { ZoneView::Read }),
+            inherits: limits.inherit.value,
+            hidden: Vec::new(),
+            sessions: None,
             home,
             mounts: Vec::new(),
             links: Vec::new(),
             variables: policy.sandbox.env.iter().filter(|_| is_trusted).map(|name| name.value.to_string()).collect(),
-            network: if is_trusted { Outfit::of(policy, tier) } else { Outfit::default() },
+            network: if is_trusted { Outfit::of(&policy) } else { Outfit::default() },
             code_digest: project.map(|project| project.digest().to_owned()),
         }
     }

@@ -3,13 +3,14 @@
 use picket_agent::extensions::{Occasion, Summary};
 use picket_agent::resources::Code;
 use picket_agent::settings::SettingsStore;
-use picket_policy::{Level, ZoneId};
+use picket_policy::Level;
 use picket_trust::project::Project;
 
 use crate::Run;
 use crate::error::{Result, RunError};
 use crate::inputs::Inputs;
 use crate::plan::{Depth, Plan};
+use crate::review::LINGER;
 use crate::site::Purpose;
 
 impl Run {
@@ -19,7 +20,9 @@ impl Run {
         if decision.level() == Level::Denied {
             return Err(RunError::NoProbe);
         }
-        let Some(resources) = decision.resources().cloned() else { return Ok(Vec::new()) };
+        if decision.resources().is_none() {
+            return Ok(Vec::new());
+        }
         let policy = place.policy(&[])?;
         let inputs = Inputs {
             view: place.workspace.view(policy.clone(), &self.paths)?,
@@ -33,14 +36,17 @@ impl Run {
             policy,
         };
         let plan = Plan::of(self, inputs, Depth::Whole)?;
-        if plan.zones.get(&ZoneId::PROJECT).is_none_or(|zone| zone.code.files.is_empty()) {
+        if plan.zones.values().all(|zone| zone.code.files.is_empty()) {
             plan.warnings.into_iter().for_each(|text| self.front.user.warn(picket_trust::user::Topic::General, text));
             return Ok(Vec::new());
         }
         let site = self.start(&mut None, plan, Occasion::Startup, Purpose::Probe).await?;
+        tokio::time::sleep(LINGER).await;
         let mut summaries = site.parts.extensions.summary();
         for summary in &mut summaries {
-            summary.path = resources.original(&summary.path).unwrap_or_else(|| summary.path.clone());
+            summary
+                .refused
+                .extend(site.egress.tried(summary.zone).iter().map(|endpoint| format!("connect({endpoint})")));
         }
         Ok(summaries)
     }

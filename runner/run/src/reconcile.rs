@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use picket_agent::extensions::{Occasion, ZoneCode};
+use picket_image::ZoneHandle;
 use picket_policy::{Level, Policy, Tier, ZoneId};
 use picket_trust::audit::Event;
 use picket_trust::user::{Notice, Severity, Topic};
@@ -39,11 +40,12 @@ impl Change<'_> {
         let (site, extensions) = (self.site, &self.site.parts.extensions);
         let changing = extensions.begin_change();
         self.note_gates();
-        let network = site.policy.get().canonical_text_of("network.");
+        let hosts = |policy: &Policy| ["network.", "zones."].map(|keys| policy.canonical_text_of(keys));
+        let network = hosts(&site.policy.get());
         let rules = self.take_rules(&plan);
         self.publish(&plan).await;
         let ground = self.ground(&plan).await?;
-        if network != plan.policy().canonical_text_of("network.") {
+        if network != hosts(plan.policy()) {
             ground.warden.wake().await?;
             // A zone that does not take this up only lacks what it was granted.
             let _ = tokio::time::timeout(REFIT_TIME, site.egress.refit()).await;
@@ -53,6 +55,7 @@ impl Change<'_> {
             return rules.map(|()| Vec::new());
         }
 
+        self.seat_servers(&plan).await;
         self.note_gates();
         let absent = site.gates.lock().absent(&plan, &extensions.loaded());
         let broken = absent.broken.iter().map(|gate| format!("the gate {} did not load", gate.display()));
@@ -74,12 +77,14 @@ impl Change<'_> {
         self.note_gates();
         self.applied.is_closed = true;
         site.parts.extensions.close();
+        let had_code = !site.parts.extensions.loaded().is_empty() || !site.parts.mcp.enabled().is_empty();
+        site.parts.mcp.configure(None, false);
         self.applied.port_offers = None;
         site.here.ports.close();
         let ground = site.here.ground.lock().take();
         let Some(ground) = ground else { return Ok(()) };
         ground.close(self.setting).await?;
-        site.here.checkpoints.close(!site.parts.extensions.loaded().is_empty()).await;
+        site.here.checkpoints.close(had_code).await;
         for (folder, text) in std::mem::take(&mut self.applied.kept) {
             let now = plan.view().root().read_text(&folder.join(".pi/policy.toml"));
             self.setting.trust.keep_policy(&folder, &text, !now.is_ok_and(|now| now.as_ref() == Some(&text)))?;
@@ -109,8 +114,12 @@ impl Change<'_> {
         let is_wanted = |zone: &ZoneId| plan.zones.get(zone).is_some_and(|it| self.wants(*zone, it));
         for zone in self.applied.zones.keys().copied().filter(|zone| !is_wanted(zone)).collect::<Vec<_>>() {
             parts.extensions.revoke(zone, "it is no longer a part of the run");
-            self.applied.zones.remove(&zone);
+            self.applied.zones.remove(&zone).inspect(|slot| slot.zone.stop("it is no longer a part of the run"));
         }
+        let has_same_grants = |zone| {
+            self.applied.zones.get(&zone).zip(plan.zones.get(&zone)).is_some_and(|(slot, it)| slot.grants == it.grants)
+        };
+        parts.mcp.keep_to(has_same_grants);
         parts.settings.replace(&plan.settings)?;
 
         let (user, mut said) = (&self.setting.front.user, HashSet::new());
@@ -139,7 +148,7 @@ impl Change<'_> {
 
     /// A zone could rewrite a policy that no grant has a copy of.
     fn keep_policies(&mut self, plan: &Plan) -> Result<()> {
-        for folder in plan.inputs.place.folders.iter().filter(|_| self.site.purpose != Purpose::Probe) {
+        for folder in plan.inputs.place.folders.iter().filter(|_| !self.site.purpose.is_trial()) {
             let approved = folder.restrictions.approved.as_ref().and_then(|approved| approved.policy.as_ref());
             let present = folder.restrictions.present.as_ref().filter(|present| present.file.restricts_paths());
             let Some(present) = present.filter(|present| approved.is_none_or(|it| it.text != present.text)) else {
@@ -180,8 +189,10 @@ impl Change<'_> {
 
     fn wants(&self, id: ZoneId, zone: &ZonePlan) -> bool {
         match self.site.purpose {
-            Purpose::Probe => [ZoneId::PROJECT, ZoneId::TEAM].contains(&id) && !zone.code.files.is_empty(),
+            Purpose::Probe | Purpose::Review => zone.role == Role::Whole && !zone.code.files.is_empty(),
             Purpose::Shell if id != ZoneId::TOOLS => false,
+            Purpose::Servers => !zone.servers.is_empty(),
+            Purpose::Agent if !zone.servers.is_empty() => true,
             Purpose::Listing if zone.role != Role::Whole => false,
             _ => id == ZoneId::TOOLS || !zone.code.files.is_empty(),
         }
@@ -191,22 +202,31 @@ impl Change<'_> {
     async fn load_zones(&mut self, plan: &Plan, ground: &Ground, occasion: Occasion) -> Result<Vec<String>> {
         let (site, mut loads) = (self.site, Vec::new());
         for (&id, zone) in plan.zones.iter().rev() {
-            if !plan.is_early && !self.wants(id, zone) {
+            let is_wanted = if plan.is_early { !zone.code.files.is_empty() } else { self.wants(id, zone) };
+            if !is_wanted {
                 continue;
             }
             let (handle, replaced, is_current) = self.slot(plan, ground, id, zone);
-            if id != ZoneId::TOOLS || site.purpose == Purpose::Agent {
+            // A zone with nothing but MCP servers starts when one of them does.
+            let has_code = !zone.code.files.is_empty() && site.purpose != Purpose::Servers;
+            if has_code || (id == ZoneId::TOOLS && site.purpose == Purpose::Agent) {
                 handle.running();
             }
             if id == ZoneId::TOOLS {
-                site.tools.set(Some(handle));
-                replaced.inspect(|replaced| picket_image::ZoneHandle::stop(&**replaced, "its grants have changed"));
+                site.tools.set(Some(handle.clone()));
+            }
+            if !has_code {
+                replaced.inspect(|replaced| replaced.stop("its grants have changed"));
             } else if !is_current {
                 loads.push(load(site, id, zone, handle, replaced, occasion));
             }
         }
+        let has_servers = plan.zones.values().any(|zone| !zone.servers.is_empty());
         let checkpoints = &site.here.checkpoints;
-        if !loads.is_empty() && site.purpose == Purpose::Agent && checkpoints.watch(site.here.ground()).await {
+        if (has_servers || !loads.is_empty())
+            && site.purpose == Purpose::Agent
+            && checkpoints.watch(site.here.ground()).await
+        {
             checkpoints.made().await;
         }
         let loaded: Result<Vec<_>> = join_all(loads).await.into_iter().collect();
@@ -249,7 +269,7 @@ impl Change<'_> {
     fn note_gates(&self) {
         let (plan, loaded) = (self.site.plan(), self.site.parts.extensions.loaded());
         self.site.gates.lock().note(&plan, &loaded);
-        for (id, zone) in plan.zones.iter().filter(|_| self.site.purpose != Purpose::Probe) {
+        for (id, zone) in plan.zones.iter().filter(|_| !self.site.purpose.is_trial()) {
             let gates =
                 loaded.iter().filter(|(zone, _, is_gate)| zone == id && *is_gate).map(|(_, path, _)| path.clone());
             if let Some(Err(error)) =
@@ -270,15 +290,16 @@ async fn load(
     occasion: Occasion,
 ) -> Result<Vec<String>> {
     let (level, files) = (zone.grants.level, zone.code.files.clone());
-    let attaching =
-        site.parts.extensions.attach(ZoneCode { zone: id, level, handle, files, gates_only: zone.role != Role::Whole });
+    let (gates_only, is_apart) = (zone.role != Role::Whole, site.policy.get().sets_apart(id).is_some());
+    let attaching = site.parts.extensions.attach(ZoneCode { zone: id, level, handle, files, gates_only, is_apart });
     // The old container has grants that are gone, so it ends as soon as its extensions are detached.
-    let stop = async {
-        replaced.inspect(|replaced| picket_image::ZoneHandle::stop(&**replaced, "a reload brought other code"))
-    };
+    let stop = async { replaced.inspect(|replaced| replaced.stop("a reload brought other code")) };
     let (attached, _) = futures::join!(attaching, stop);
     // A gate that has never loaded is not known to be one, so a run does not start without any trusted extension.
-    let is_vital = occasion == Occasion::Startup && level == Level::Trusted && zone.role != Role::Approved;
+    let is_vital = occasion == Occasion::Startup
+        && site.purpose != Purpose::Review
+        && level == Level::Trusted
+        && zone.role != Role::Approved;
     let problems: Vec<_> = match attached {
         Err(cause) if is_vital => return Err(RunError::ZoneDown { zone: id, cause }),
         Err(cause) => vec![format!("The {id} zone's extensions did not load: {cause}")],
@@ -306,6 +327,6 @@ fn only_adds_hosts(before: &Policy, after: &Policy) -> bool {
         before.canonical_text_of(key).lines().all(|rule| after.canonical_text_of(key).lines().any(|kept| kept == rule))
     };
     let others = ["network.deny", "network.unlisted", "secrets."];
-    ["network.allow", "network.forward"].into_iter().all(keeps)
+    ["network.allow", "network.forward", "zones."].into_iter().all(keeps)
         && others.iter().all(|key| before.canonical_text_of(key) == after.canonical_text_of(key))
 }

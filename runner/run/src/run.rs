@@ -45,6 +45,8 @@ pub struct Options {
     /// `--stage`, with its name if it has one.
     pub stage: Option<Option<String>>,
     pub offline: bool,
+    /// The folder that a flag or a variable names for the sessions.
+    pub sessions: Option<PathBuf>,
     pub budget: Budget,
     pub resources: ResourceFlags,
 }
@@ -84,6 +86,7 @@ impl Setting {
         let root = place.workspace.root.root();
         let grants: Vec<_> =
             self.grants.lock().iter().filter(|(of, _)| of == root).map(|(_, grant)| grant.clone()).collect();
+        place.base.sandbox.guarded = self.trust.edits.folders();
         let base = place.base.with_session_grants(&grants, &self.paths.home);
         let base = if self.is_interactive() { base.interactive() } else { base };
         place.base = if self.options.stage.is_some() || self.stages.is_chosen(root) { base.staged() } else { base };
@@ -170,6 +173,11 @@ impl Run {
     /// For a command that only needs what extensions register. `None`, and no engine, when the folder has none.
     pub async fn open_extensions(&self, cwd: &Path) -> Result<Option<Arc<Site>>> {
         self.enter(cwd, Occasion::Startup, Purpose::Listing).await
+    }
+
+    /// For a command that connects to the folder's MCP servers, and loads no extension.
+    pub async fn open_servers(&self, cwd: &Path) -> Result<Option<Arc<Site>>> {
+        self.enter(cwd, Occasion::Startup, Purpose::Servers).await
     }
 
     /// A tools zone for the user to run `command` in, if policy lets bash run.
@@ -273,6 +281,8 @@ impl Run {
     ) -> Result<Plan> {
         let earlier = site.as_ref().map(|site| site.plan());
         let earlier = earlier.as_ref().map(|plan| &plan.inputs);
+        let is_live = place.base.sandbox.workspace.value == WorkspaceMode::Write;
+        self.trust.edits.offer(is_live && occasion == Occasion::Reload);
         let inputs = Inputs::before_trust(self, place, earlier).await?;
         let mut failure = None;
         let handler = async {
@@ -293,6 +303,7 @@ impl Run {
         let decisions = inputs.decide(self, earlier, handler.boxed()).await?;
         failure.map_or(Ok(()), Err)?;
         let mut place = inputs.place.clone();
+        place.base.sandbox.guarded = self.trust.edits.folders();
         if self.trust.staging.was_chosen() {
             self.stages.choose(place.workspace.root.root(), None);
             place.base = place.base.staged();
@@ -332,6 +343,7 @@ impl Run {
     async fn apply(&self, site: &Arc<Site>, plan: impl Into<Arc<Plan>>, occasion: Occasion) -> Result<()> {
         let plan = plan.into();
         let vanished = self.reconcile(site, |_| Ok(plan.clone()), occasion).await?;
+        self.seal_edited_folders(site);
         if vanished.is_empty() || site.purpose != Purpose::Agent {
             return Ok(());
         }

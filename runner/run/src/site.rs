@@ -11,6 +11,7 @@ use picket_agent::extensions::{self, Extensions};
 use picket_agent::inference::{self, Inference};
 use picket_agent::tools::{MutationQueue, Toolbox};
 use picket_image::messages::census::Census;
+use picket_mcp::Servers;
 use picket_policy::{Level, Policy, ZoneId};
 use picket_sandbox::Sandbox;
 use picket_sandbox::egress::Egress;
@@ -44,7 +45,18 @@ pub(crate) enum Purpose {
     /// Only what extensions register is wanted.
     Listing,
     Shell,
+    /// Only the MCP servers are wanted.
+    Servers,
     Probe,
+    /// A package that is not installed is looked at.
+    Review,
+}
+
+impl Purpose {
+    /// Whether nothing is to be kept of the run.
+    pub fn is_trial(self) -> bool {
+        matches!(self, Self::Probe | Self::Review)
+    }
 }
 
 #[derive(Default)]
@@ -82,6 +94,7 @@ impl Site {
             ledger: setting.ledger.clone(),
         })?;
         let (queue, tools) = (MutationQueue::default(), Arc::<ToolsSlot>::default());
+        let mcp = Servers::new(front.user.clone());
         let extensions = Extensions::new(extensions::Setup {
             cwd: cwd.to_owned(),
             workspace: root.to_owned(),
@@ -89,6 +102,8 @@ impl Site {
             user: front.user.clone(),
             ui: front.ui.clone(),
             inference: inference.clone(),
+            mcp: mcp.clone(),
+            network: Arc::new(egress.clone()),
             queue: queue.clone(),
         });
         let settings = plan.settings.without_project()?;
@@ -104,6 +119,7 @@ impl Site {
             user: front.user.clone(),
             settings,
             extensions,
+            mcp,
             inference,
         };
         let (gates, applied) = (Mutex::new(gates), Default::default());

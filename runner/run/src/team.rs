@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use picket_agent::extensions::Occasion;
 use picket_agent::settings::SettingsStore;
-use picket_policy::ZoneId;
+use picket_policy::Tier;
 use picket_sandbox::workspace::Workspace;
 use picket_trust::audit::Audit;
 use picket_trust::profile::Profiles;
@@ -78,7 +78,9 @@ impl Run {
             Ok(Arc::new(Plan::of(self, inputs, Depth::WhateverLoads)?))
         };
         // Its mounts may be the same, though other files of them are to load.
-        site.applied.lock().await.zones.entry(ZoneId::TEAM).and_modify(|slot| slot.reading = None);
+        for (_, slot) in site.applied.lock().await.zones.iter_mut().filter(|(zone, _)| zone.tier == Tier::Team) {
+            slot.reading = None;
+        }
         self.reconcile(site, next, Occasion::Reload).await?;
         let manifest = &profile.manifest;
         self.inform(format!("This session is now under revision {} of {}.", manifest.revision, manifest.name));

@@ -41,8 +41,19 @@ impl ZoneHook for WorkspaceMounts {
     }
 }
 
-/// Extension code and skills. They are looked up at each start, since their owner may have saved them anew.
-pub(crate) struct CodeMounts(pub Vec<ReadOnly>);
+/// For a zone that sees no workspace: an empty folder to work in.
+pub(crate) struct NoWorkspace;
+
+#[async_trait]
+impl ZoneHook for NoWorkspace {
+    async fn starting(&self, spec: &mut ZoneSpec) -> Result<(), HookError> {
+        spec.mounts.push(Mount::hide_folder(&spec.cwd));
+        Ok(())
+    }
+}
+
+/// Extension code and skills, and what to hide in them. They are looked up at each start, since their owner may have saved them anew.
+pub(crate) struct CodeMounts(pub Vec<ReadOnly>, pub Vec<PathBuf>);
 
 #[async_trait]
 impl ZoneHook for CodeMounts {
@@ -55,6 +66,10 @@ impl ZoneHook for CodeMounts {
             }
             spec.mounts.push(mount);
         }
+        let present = self.1.iter().filter_map(|path| Some((path, path.metadata().ok()?.is_dir())));
+        spec.mounts.extend(
+            present.map(|(path, is_folder)| if is_folder { Mount::hide_folder(path) } else { Mount::hide_file(path) }),
+        );
         Ok(())
     }
 }

@@ -45,6 +45,8 @@ pub struct ZoneSpec {
     /// The guest's working folder. It must exist in the zone.
     pub cwd: PathBuf,
     pub mounts: Vec<Mount>,
+    /// A further folder in memory, where the host keeps its sessions. Extensions get a copy of theirs in it.
+    pub sessions: Option<PathBuf>,
     /// Added to the image's environment, and visible in `docker inspect`: placeholders, never secrets.
     pub env: Vec<(String, String)>,
 }
@@ -53,7 +55,7 @@ impl ZoneSpec {
     /// A zone that sees nothing of the host's.
     pub fn new(zone: ZoneId, home: Home) -> Self {
         let cwd = picket_image::layout::HOME.into();
-        Self { zone, home, code_digest: None, cwd, mounts: Vec::new(), env: Vec::new() }
+        Self { zone, home, code_digest: None, cwd, mounts: Vec::new(), sessions: None, env: Vec::new() }
     }
 }
 

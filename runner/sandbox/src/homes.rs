@@ -10,7 +10,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use picket_policy::{Tier, ZoneId};
+use picket_policy::ZoneId;
 use picket_trust::files::{FileError, create_private_dir, is_absent};
 use picket_trust::paths::{Paths, project_key};
 use serde::Serialize;
@@ -33,10 +33,10 @@ impl ZoneFolders {
         let (folder, label) = match &spec.home {
             Home::Project(project) => {
                 let homes = root(paths).join(project_key(project));
-                (homes.join(spec.zone.tier.name()), Some((homes.join(LABEL), project.clone())))
+                (homes.join(spec.zone.key()), Some((homes.join(LABEL), project.clone())))
             }
-            Home::Shared => (root(paths).join(SHARED).join(spec.zone.tier.name()), None),
-            Home::Ephemeral => (run.join(spec.zone.name), None),
+            Home::Shared => (root(paths).join(SHARED).join(spec.zone.key()), None),
+            Home::Ephemeral => (run.join(format!("{}-{}", spec.zone.tier, spec.zone)), None),
         };
         let code = spec.code_digest.as_ref().map_or_else(|| "any".to_owned(), |digest| project_key(Path::new(digest)));
         Self { home: folder.join("home"), cache: folder.join("cache").join(code), label }
@@ -60,27 +60,27 @@ impl ZoneFolders {
 pub struct KeptHomes {
     pub project: Option<PathBuf>,
     pub folder: PathBuf,
-    pub zones: Vec<Tier>,
+    pub zones: Vec<String>,
 }
 
 impl KeptHomes {
     pub(crate) fn caches(&self) -> impl Iterator<Item = PathBuf> {
-        self.zones.iter().map(|zone| self.folder.join(zone.name()).join("cache"))
+        self.zones.iter().map(|zone| self.folder.join(zone).join("cache"))
     }
 }
 
 pub fn list(paths: &Paths) -> Result<Vec<KeptHomes>, FileError> {
-    let describe = |folder: PathBuf| KeptHomes {
-        project: fs::read_link(folder.join(LABEL)).ok(),
-        zones: Tier::ALL.into_iter().filter(|zone| folder.join(zone.name()).exists()).collect(),
-        folder,
+    let describe = |folder: PathBuf| {
+        let inside = children(&folder).unwrap_or_default();
+        let names = inside.iter().filter_map(|path| path.file_name()?.to_str()).filter(|name| *name != LABEL);
+        KeptHomes { project: fs::read_link(folder.join(LABEL)).ok(), zones: names.map(str::to_owned).collect(), folder }
     };
     Ok(children(&root(paths))?.into_iter().map(describe).collect())
 }
 
-/// The host's folder that is the user zone's home.
-pub fn user_home(paths: &Paths) -> PathBuf {
-    root(paths).join(SHARED).join(Tier::User.name()).join("home")
+/// The host's folder that is the home of a zone of the user's tier.
+pub fn user_home(paths: &Paths, zone: ZoneId) -> PathBuf {
+    root(paths).join(SHARED).join(zone.key()).join("home")
 }
 
 /// The host's folder that is the home of a project's tools zone.

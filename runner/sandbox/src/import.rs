@@ -1,4 +1,4 @@
-//! Copies an extension's files from the host's home into the user zone's, never Pi's credentials.
+//! Copies an extension's files from the host's home into a zone's, never Pi's credentials.
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
+use picket_policy::ZoneId;
 use picket_trust::files::{Beneath, FileError, create_private_dir};
 use picket_trust::paths::Paths;
 use serde::Serialize;
@@ -16,7 +17,7 @@ use crate::{Identity, homes};
 const CREDENTIALS: [&str; 4] = ["auth.json", "oauth.json", "mcp-auth.json", "models.json"];
 
 /// What Pi or Picket keeps in the agent folder, by the name before the first dot. The rest is an extension's.
-const KNOWN: &str = "AGENTS APPEND_SYSTEM CLAUDE SYSTEM agent auth bin extensions git keybindings mcp-auth models \
+const KNOWN: &str = "AGENTS APPEND_SYSTEM CLAUDE SYSTEM agent auth bin extensions git keybindings mcp mcp-auth models \
                      models-store npm oauth picket policy prompts sessions settings skills themes tools trust";
 
 #[derive(Debug, thiserror::Error)]
@@ -43,11 +44,11 @@ pub struct Skipped {
 
 /// Copies the file or folder at the absolute `path` to the same place in the zone's home. `path` itself may be a link;
 /// links inside it are skipped. Files that the zone has already stay, unless `replace` is set.
-pub fn import(paths: &Paths, path: &Path, replace: bool) -> Result<Imported, ImportError> {
+pub fn import(paths: &Paths, zone: ZoneId, path: &Path, replace: bool) -> Result<Imported, ImportError> {
     let refused = |reason| ImportError::Refused { path: path.to_owned(), reason };
     let real = fs::canonicalize(path).map_err(FileError::reading(path))?;
     let target = place_of(paths, path).ok_or_else(|| refused("name a file or folder inside your home folder"))?;
-    let home = homes::user_home(paths);
+    let home = homes::user_home(paths, zone);
     create_private_dir(&home)?;
     let mut copier = Copier {
         home: Beneath::open(&home)?,
@@ -65,7 +66,7 @@ pub fn import(paths: &Paths, path: &Path, replace: bool) -> Result<Imported, Imp
 
 /// The pointer to `pi sandbox import`, for the user zone's first start on a host where extensions have run before.
 pub fn first_run_advice(paths: &Paths) -> Option<String> {
-    if homes::user_home(paths).exists() {
+    if homes::user_home(paths, ZoneId::USER).exists() {
         return None;
     }
     let is_foreign = |path: &PathBuf| {

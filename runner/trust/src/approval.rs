@@ -52,6 +52,12 @@ impl From<&Verdict> for Denial {
 }
 
 impl Denial {
+    /// Names the package that was denied, where a zone of its own makes that known.
+    #[must_use]
+    pub fn of(self, zone: ZoneId) -> Self {
+        if zone.holds.is_empty() { self } else { Self { message: format!("{}: {}", zone.holds, self.message), ..self } }
+    }
+
     fn unapproved(verdict: &Verdict, because: &str) -> Self {
         let remedy = verdict.remedy.as_ref().map(|remedy| format!(" {remedy}")).unwrap_or_default();
         let rule = verdict.reason();
@@ -85,7 +91,7 @@ pub struct Approvals(Arc<Shared>);
 struct Shared {
     paths: Paths,
     user: Arc<dyn User>,
-    /// Subjects that the user approved: for one zone, or with "always" for all.
+    /// What the user approved: a subject for one zone, or with "always" a grant, by its command.
     approved: Mutex<HashSet<(Option<ZoneId>, String)>>,
     /// Held while a question is open. It keeps the last "no".
     asking: tokio::sync::Mutex<Option<(Instant, Request)>>,
@@ -107,9 +113,10 @@ impl Approvals {
             Decision::Ask if !self.0.user.is_present() => Denial::unapproved(verdict, "nobody is there to ask"),
             Decision::Ask => {
                 let approval = self.ask(&request).await;
-                return approval.ok_or_else(|| Denial::unapproved(verdict, "the user said no"));
+                return approval.ok_or_else(|| Denial::unapproved(verdict, "the user said no").of(request.zone));
             }
         };
+        let denial = denial.of(request.zone);
         self.tell(request.topic, &denial.message);
         Err(denial)
     }
@@ -156,8 +163,8 @@ impl Approvals {
         let mut answers = vec![Answer::Once, Answer::Session, Answer::Always, Answer::No];
         answers.retain(|answer| *answer != Answer::Always || grant.is_some());
         let title = match topic {
-            Topic::Network => format!("Let the {zone} zone connect to {}?", verdict.subject),
-            _ => format!("Run {} in the {zone} zone?", verdict.subject),
+            Topic::Network => format!("Let the {} connect to {}?", zone.title(), verdict.subject),
+            _ => format!("Run {} in the {}?", verdict.subject, zone.title()),
         };
         let question = Question {
             topic: *topic,
@@ -179,7 +186,7 @@ impl Approvals {
                 self.0.approved.lock().insert((Some(*zone), verdict.subject.clone()));
             }
             (Answer::Always, Some(grant)) => {
-                self.0.approved.lock().insert((None, verdict.subject.clone()));
+                self.0.approved.lock().insert((None, grant.command()));
                 if let Err(error) = save_grants(&self.0.paths, std::slice::from_ref(grant), None) {
                     self.0.user.warn(*topic, format!("{error}. The answer holds for this run only."));
                 }
@@ -188,10 +195,22 @@ impl Approvals {
         Some(Approval { rule: format!("the user approved it: {}", answer.label().to_lowercase()) })
     }
 
+    /// What the user has approved beyond one use.
+    pub fn given(&self) -> Vec<String> {
+        let describe = |(zone, what): &(Option<ZoneId>, String)| match zone {
+            Some(zone) => format!("{what} in the {}, for this session", zone.title()),
+            None => format!("{}, always", what.trim_start_matches("pi policy allow ")),
+        };
+        let mut given: Vec<_> = self.0.approved.lock().iter().map(describe).collect();
+        given.sort();
+        given
+    }
+
     fn earlier_approval(&self, request: &Request) -> Option<Approval> {
         let approved = self.0.approved.lock();
-        let holds = |zone| approved.contains(&(zone, request.verdict.subject.clone()));
-        (holds(None) || holds(Some(request.zone))).then(|| Approval { rule: "the user approved it earlier".to_owned() })
+        let is_granted = matches!(&request.verdict.remedy, Some(Remedy::Grant(grant)) if approved.contains(&(None, grant.command())));
+        (is_granted || approved.contains(&(Some(request.zone), request.verdict.subject.clone())))
+            .then(|| Approval { rule: "the user approved it earlier".to_owned() })
     }
 }
 

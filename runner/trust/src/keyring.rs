@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use keyring_core::{CredentialStore, Entry};
-use picket_policy::ZoneId;
+use picket_policy::{Tier, ZoneId};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -33,18 +33,18 @@ pub enum KeyringError {
          Seahorse or `gnome-keyring-daemon --replace --unlock`, or give the value through an environment variable or a \
          `!command`"
     )]
-    NoCollection { item: Item },
+    NoCollection { item: Box<Item> },
     #[error(
         "no usable OS keyring answers ({cause}), and the {lock} says that this secret comes from the keyring. Start \
          one, such as gnome-keyring or KWallet, or ask that policy's owner for another `from`"
     )]
     Required { cause: String, lock: String },
     #[error("the OS keyring refused access to {item} ({cause}). Unlock it and try again")]
-    Refused { item: Item, cause: String },
+    Refused { item: Box<Item>, cause: String },
     #[error("the OS keyring did not answer in {} seconds. Unlock it and try again", PATIENCE.as_secs())]
     Silent,
     #[error("the OS keyring holds something else in place of {item}. Store it again")]
-    Damaged { item: Item },
+    Damaged { item: Box<Item> },
     #[error(transparent)]
     Index(#[from] StoredError),
 }
@@ -81,6 +81,16 @@ pub enum Item {
     Tokens {
         provider: String,
         zone: ZoneId,
+        /// Of a zone that is not its tier's main one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
+        project: Option<PathBuf>,
+    },
+    /// The tokens of a sign-in to an MCP server. No zone gets them.
+    Mcp {
+        server: String,
+        url: String,
+        /// Of a project's server, which could otherwise pose as one of the user's.
         project: Option<PathBuf>,
     },
 }
@@ -99,7 +109,12 @@ impl Item {
     }
 
     pub fn tokens(provider: &str, zone: ZoneId, project: &Path) -> Self {
-        Self::Tokens { provider: provider.to_owned(), zone, project: (zone == ZoneId::PROJECT).then(|| project.into()) }
+        Self::Tokens {
+            provider: provider.to_owned(),
+            zone: ZoneId::of(zone.tier),
+            name: (!zone.is_main()).then(|| zone.table().to_owned()),
+            project: (zone.tier == Tier::Project).then(|| project.into()),
+        }
     }
 
     fn account(&self) -> String {
@@ -107,7 +122,11 @@ impl Item {
             Self::ProviderKey { provider } => format!("key/{provider}"),
             Self::Account { provider } => format!("account/{provider}"),
             Self::Secret { name } => format!("secret/{name}"),
-            Self::Tokens { provider, zone, project } => {
+            Self::Mcp { server, url, project } => {
+                format!("mcp/{server}/{}/{url}", project.as_deref().map(crate::paths::project_key).unwrap_or_default())
+            }
+            Self::Tokens { provider, zone, name, project } => {
+                let zone = name.as_ref().map_or_else(|| zone.to_string(), |name| format!("{zone}-{name}"));
                 let project = project.as_deref().map(crate::paths::project_key).unwrap_or_default();
                 format!("tokens/{zone}/{project}/{provider}")
             }
@@ -121,7 +140,10 @@ impl fmt::Display for Item {
             Self::ProviderKey { provider } => write!(f, "the key for {provider}"),
             Self::Account { provider } => write!(f, "the login to {provider}"),
             Self::Secret { name } => write!(f, "the secret {name}"),
-            Self::Tokens { provider, zone, .. } => write!(f, "the {zone} zone's tokens for {provider}"),
+            Self::Mcp { server, .. } => write!(f, "the sign-in to the MCP server {server}"),
+            Self::Tokens { provider, zone, name, .. } => {
+                write!(f, "the {} zone's tokens for {provider}", name.as_deref().unwrap_or(zone.name))
+            }
         }
     }
 }
@@ -175,6 +197,12 @@ impl Keyring {
     }
 
     /// Whether the index lists `item`.
+    /// Keeps other runs from refreshing the item's tokens until the file is dropped. Blocks.
+    pub fn lock_refresh(&self, item: &Item) -> Result<std::fs::File, crate::files::FileError> {
+        let key = crate::paths::project_key(Path::new(&item.account()));
+        stored::lock(&self.index.with_file_name("refreshing").join(key))
+    }
+
     pub fn has(&self, item: &Item) -> Result<bool, KeyringError> {
         Ok(self.list()?.iter().any(|listed| listed.item == *item))
     }
@@ -186,7 +214,7 @@ impl Keyring {
         let Some(text) = self.with_entry(item, Entry::get_password).await? else { return Ok(None) };
         // The parser's message could quote the value, so it is dropped.
         let Payload { value, origin, .. } =
-            serde_json::from_str(&text).map_err(|_| KeyringError::Damaged { item: item.clone() })?;
+            serde_json::from_str(&text).map_err(|_| KeyringError::Damaged { item: item.clone().into() })?;
         Ok(Some(Credential { value: value.into(), origin }))
     }
 
@@ -230,7 +258,7 @@ impl Keyring {
         item: &Item,
         action: impl FnOnce(&Entry) -> keyring_core::Result<T> + Send + 'static,
     ) -> Result<Option<T>, KeyringError> {
-        let (service, item) = (self.service.clone(), item.clone());
+        let (service, item) = (self.service.clone(), Box::new(item.clone()));
         patiently(move || match connect()?.build(&service, &item.account(), None).and_then(|entry| action(&entry)) {
             Ok(result) => Ok(Some(result)),
             Err(keyring_core::Error::NoEntry) => Ok(None),

@@ -6,6 +6,7 @@ pub mod approval;
 pub mod audit;
 pub mod files;
 pub mod git;
+pub mod imports;
 pub mod json;
 pub mod keyring;
 pub mod live;

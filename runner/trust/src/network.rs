@@ -18,6 +18,16 @@ pub enum NetworkError {
     Unreachable(String),
 }
 
+/// Marks a request whose path may hold a credential, as that of an MCP server may.
+#[derive(Clone)]
+pub struct PrivatePath;
+
+/// The path without the segments that look like a key.
+pub fn without_keys(path: &str) -> String {
+    let is_key = |segment: &str| segment.len() >= 16 && segment.contains(|letter: char| letter.is_ascii_digit());
+    path.split('/').map(|segment| if is_key(segment) { "…" } else { segment }).collect::<Vec<_>>().join("/")
+}
+
 #[async_trait]
 pub trait ZoneNetwork: Send + Sync {
     /// Sends a request as the zone's proxy would: under its policy, with its placeholders swapped, and audited.

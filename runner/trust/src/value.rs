@@ -110,7 +110,8 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn expand(mut text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<SecretString, ValueError> {
+/// `text` with each variable as `lookup` has it.
+pub fn expand(mut text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<SecretString, ValueError> {
     let mut value = String::new();
     while let Some((before, after)) = text.split_once('$') {
         value.push_str(before);

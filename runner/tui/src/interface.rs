@@ -268,6 +268,11 @@ impl ExtensionUi for Interface {
         self.post_for_zone(|app| app.extension_notice(error.extension_path, Severity::Error, text));
     }
 
+    fn print(&self, zone: ZoneId, text: &str) {
+        let text = text.to_owned();
+        self.post_for_zone(move |app| app.extension_notice(zone.title(), Severity::Info, text));
+    }
+
     fn attached(&self, peer: &Peer) {
         let greeting = self.greeting();
         greeting.look.iter().for_each(|look| peer.link.notify(Tell::Look { look: look.clone() }));

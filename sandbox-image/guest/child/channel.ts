@@ -1,4 +1,4 @@
-// How the `pi` command reaches the guest that holds the link: one JSON value a line, over a socket in the zone.
+// How an extension's programs reach the guest that holds the link: one JSON value a line, over a socket in the zone.
 
 import type { ChildOutput } from "../messages/child.ts";
 
@@ -8,11 +8,22 @@ export const SOCKET = { transport: "unix", path: `${FOLDER}/pi.sock` } as const;
 /** What the command is told: its output, and last its exit code. */
 export type Told = ChildOutput | { exit: number };
 
+/** What a Node program that uses Pi's SDK asks for. */
+export type Errand =
+  | { errand: "providers" }
+  | { errand: "complete"; model: object; context: object; options: object }
+  | { errand: "tool"; factory: string; cwd: string; options: object; id: string; args: object };
+
+/** Any number of updates, and then one of the other two. */
+export type Outcome = { update: unknown } | { result: unknown } | { error: string };
+
+type Connection = Pick<Deno.Conn, "readable" | "writable">;
+
 export class Channel<In, Out> {
-  readonly #connection: Deno.Conn;
+  readonly #connection: Connection;
   readonly #writer: WritableStreamDefaultWriter<Uint8Array>;
 
-  constructor(connection: Deno.Conn) {
+  constructor(connection: Connection) {
     this.#connection = connection;
     this.#writer = connection.writable.getWriter();
   }

@@ -8,6 +8,7 @@ import { assume, peek, read } from "./mirror.ts";
 import { models, ui } from "./parts.ts";
 import type { Foreign } from "./types.ts";
 import { registrars } from "./registration.ts";
+import { servers } from "./servers.ts";
 import { session, sessionManager } from "./session.ts";
 
 export function createApi(extension: Loaded): object {
@@ -16,6 +17,7 @@ export function createApi(extension: Loaded): object {
     ...ui.registrars(extension.path),
     ...models.api(extension),
     ...afterLoading(extension, actions(extension)),
+    ...servers(extension),
     ...missing(extension),
     exec: (command: string, args: string[], options?: Foreign) =>
       exec(command, args, { cwd: settings.cwd, ...options }),
@@ -105,13 +107,8 @@ function actions(extension: Loaded) {
 
 /** The calls for the features of Pi that Picket lacks. */
 function missing(extension: Loaded) {
-  const warn = (feature: string) => () => unsupported(extension, feature);
-  const none = (feature: string) => () => (unsupported(extension, feature), []);
   return {
-    registerMcpServer: warn("built-in MCP"),
-    unregisterMcpServer: warn("built-in MCP"),
-    getMcpServers: none("built-in MCP"),
-    registerPendingNamespace: warn("codemode"),
-    getPendingNamespaces: none("codemode"),
+    registerPendingNamespace: () => (unsupported(extension, "pending namespaces"), () => {}),
+    getPendingNamespaces: () => [],
   };
 }

@@ -5,9 +5,8 @@
 
 import { call, callbacks, has, need, settings, updates } from "./host.ts";
 import { library, node, override } from "./libraries.ts";
+import { toolFactories } from "./sdk.ts";
 import type { Foreign } from "./types.ts";
-
-const TOOLS = ["Read", "Bash", "Edit", "Write", "Grep", "Find", "Ls"];
 
 function create(factory: string, cwd: string, options: Foreign = {}): Foreign {
   const tool = library("pi-coding-agent")[factory](cwd, options);
@@ -83,26 +82,8 @@ function real(path: string): string {
   }
 }
 
-/** A session of Pi's SDK would make built-in tools of its own, which run here. It gets these in their place. */
-export function createAgentSession(options: Foreign = {}): Promise<Foreign> {
-  const cwd = options.cwd ?? options.sessionManager?.getCwd() ?? settings.cwd;
-  const builtIn = TOOLS.map((tool) => ({ ...create(`create${tool}ToolDefinition`, cwd), defaultActive: false }));
-  const customTools = [...builtIn, ...options.customTools ?? []];
-  return library("pi-coding-agent").createAgentSession({ ...options, customTools });
-}
+export const tools = toolFactories(() => library("pi-coding-agent"), create, () => settings.cwd);
 
 export function overrideToolFactories(): void {
-  const factories = TOOLS.flatMap((tool) => [`create${tool}Tool`, `create${tool}ToolDefinition`]);
-  const set = (...tools: string[]) => (cwd: string, options?: Foreign) =>
-    tools.map((tool) => create(`create${tool}Tool`, cwd, options?.[tool.toLowerCase()]));
-  override("pi-coding-agent", {
-    ...Object.fromEntries(
-      factories.map((name) => [name, (cwd: string, options?: Foreign) => create(name, cwd, options)]),
-    ),
-    createCodingTools: set("Read", "Bash", "Edit", "Write"),
-    createReadOnlyTools: set("Read", "Grep", "Find", "Ls"),
-    createAgentSession,
-    createLocalBashOperations,
-    withFileMutationQueue,
-  });
+  override("pi-coding-agent", { ...tools, createLocalBashOperations, withFileMutationQueue });
 }

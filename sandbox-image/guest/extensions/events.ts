@@ -167,17 +167,18 @@ const WATCHED = [
   ["session_tree", "after_provider_response", "provider_stream_event", "agent_start", "agent_end", "agent_settled"],
   ["ui_prompt_start", "ui_prompt_end", "turn_start", "message_start", "message_update", "model_select"],
   ["tool_execution_start", "tool_execution_update", "tool_execution_end", "thinking_level_select"],
+  ["mcp_servers_change"],
 ].flat();
 
 export function isKnownEvent(name: string): boolean {
   return Object.hasOwn(RULES, name) || WATCHED.includes(name);
 }
 
-export async function emit(event: Foreign, signal: AbortSignal): Promise<Handled> {
+export async function emit(event: Foreign, [first, last]: [number, number], signal: AbortSignal): Promise<Handled> {
   const { fields = [], isGate, before, take } = RULES[event.type] ?? {};
   const original = fields.map((field) => JSON.stringify(event[field]));
   const state: State = { event, signal };
-  const handlers = current.extensions.flatMap((extension) =>
+  const handlers = current.extensions.filter(({ index }) => index >= first && index <= last).flatMap((extension) =>
     (extension.handlers.get(event.type) ?? []).map(({ handler }) => ({ extension, handler }))
   );
   for (const { extension, handler } of handlers) {

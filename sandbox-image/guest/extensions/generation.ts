@@ -54,6 +54,7 @@ export class Generation {
   /** Those whose factories have returned. */
   readonly extensions: Loaded[] = [];
   readonly listeners = new Set<{ channel: string; handler: (data: unknown) => unknown; extension: Loaded }>();
+  readonly servers = new Map<string, object>();
   isLoading = true;
 
   extension(index: number): Loaded {

@@ -39,7 +39,7 @@ export function need(grant: Grant, extension: Extension | undefined, name: strin
 }
 
 export function report(extension: Extension | undefined, event: string, error: unknown): void {
-  tell(extension, { type: "error", event: String(event), error: describe(error) });
+  tell(extension, { type: "error", event: String(event), error: locate(error) });
 }
 
 const warned = new Set<string>();
@@ -53,6 +53,15 @@ export function unsupported(extension: Extension | undefined, feature: string): 
 export function describe(error: unknown): string {
   if (error instanceof Error) return String(error.message);
   return typeof error === "string" ? error : Deno.inspect(error);
+}
+
+/** The error, with the line of an extension's that it came from. */
+export function locate(error: unknown): string {
+  const frames = error instanceof Error
+    ? String(error.stack).matchAll(/^ +at .*?(?:file:\/\/|[ (])(\/[^()\n]+:\d+):\d+\)?$/gm)
+    : [];
+  const place = [...frames].map(([, place]) => place).find((place) => !place.startsWith("/opt/picket/"));
+  return place ? `${describe(error)} (${place.replaceAll("%20", " ").replace(", <anonymous>", "")})` : describe(error);
 }
 
 function tell(extension: Extension | undefined, problem: Problem): void {

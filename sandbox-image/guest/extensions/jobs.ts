@@ -5,7 +5,7 @@ import { messageCalls } from "./api.ts";
 import { commandContext, context, toolContext } from "./context.ts";
 import { emit } from "./events.ts";
 import { current, type Loaded } from "./generation.ts";
-import { call, callbacks, progress, report } from "./host.ts";
+import { call, callbacks, locate, progress, report } from "./host.ts";
 import { peek } from "./mirror.ts";
 import type { Foreign } from "./types.ts";
 import { runOperations } from "./shell.ts";
@@ -14,7 +14,7 @@ export async function run(id: number, job: Job, signal: AbortSignal): Promise<Fo
   const onUpdate = (update: unknown) => progress(id, update);
   switch (job.type) {
     case "event":
-      return emit(job.event, signal);
+      return emit(job.event, job.turn, signal);
     case "prepareArguments":
       return registered(job, "tools").prepareArguments(job.arguments);
     case "directCallError":
@@ -27,7 +27,10 @@ export async function run(id: number, job: Job, signal: AbortSignal): Promise<Fo
     }
     case "command": {
       const extension = current.extension(job.extension);
-      const result = await registered(job, "commands").handler(job.arguments, commandContext(extension));
+      const result = await Promise.try(() =>
+        registered(job, "commands").handler(job.arguments, commandContext(extension))
+      )
+        .catch((error) => Promise.reject(new Error(locate(error))));
       if (result?.messages?.length) await sendReturned(extension, result.messages);
       return null;
     }

@@ -3,7 +3,7 @@
 import type { Load, LoadFailure } from "../messages/extension.ts";
 import { createApi } from "./api.ts";
 import { Loaded, startGeneration } from "./generation.ts";
-import { describe, settings } from "./host.ts";
+import { locate, settings } from "./host.ts";
 import { importDefault } from "./modules.ts";
 import { models, ui } from "./parts.ts";
 
@@ -31,7 +31,7 @@ export async function load(request: Load): Promise<LoadFailure[]> {
       generation.extensions.push(extension);
     } catch (error) {
       extension.state = "failed";
-      failures.push({ extension: index, error: describe(error) });
+      failures.push({ extension: index, error: locate(error) });
     }
     await models.loaded(extension, extension.state === "active");
   }

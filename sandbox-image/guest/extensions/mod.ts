@@ -16,6 +16,12 @@ const jobs = new Map<number, AbortController>();
 
 overrideToolFactories();
 whenNodeStarts(offerCommand);
+// Node throws at once for a path that is not there, and extensions catch that. Deno's error would come later.
+whenNodeStarts((process) => {
+  const fs = process.getBuiltinModule("fs");
+  const { watch } = fs;
+  fs.watch = (path: unknown, ...rest: unknown[]) => (fs.statSync(path), watch(path, ...rest));
+});
 
 // What one extension leaves uncaught must not end the others.
 function uncaught(event: Event, error: unknown): void {

@@ -32,14 +32,9 @@ export async function importDefault(file: string): Promise<unknown> {
   });
   if (!code) return await jiti().import(path, { default: true });
 
-  const AsyncFunction = (async () => {}).constructor as FunctionConstructor;
-  const run = AsyncFunction(
-    "exports",
-    "__filename",
-    "__dirname",
-    "jitiImport",
-    `${code}\n//# sourceURL=${encodeURI(path)}`,
-  );
+  // On the code's first line, so that a stack trace has the file's own line numbers.
+  const head = "(async function (exports, __filename, __dirname, jitiImport) {";
+  const run = (0, eval)(`${head}${code}\n})\n//# sourceURL=${encodeURI(path)}`);
   const exports: Foreign = {};
   await run(exports, path, path.slice(0, path.lastIndexOf("/")), (name: string) => modules[name] ?? node(name));
   return exports.default;

@@ -8,10 +8,6 @@ import { assume, peek } from "./mirror.ts";
 import { ui } from "./parts.ts";
 import type { Foreign } from "./types.ts";
 
-const MISSING_EVENTS: Record<string, string> = {
-  mcp_servers_change: "built-in MCP",
-};
-
 export function registrars(extension: Loaded) {
   /** What the host turns down fails the factory, or is reported if that is over. */
   function register(item: Registration): Promise<void> {
@@ -31,7 +27,7 @@ export function registrars(extension: Loaded) {
   return {
     on(event: string, handler: Handler) {
       if (typeof handler !== "function") throw new Error(`pi.on("${event}") needs a function.`);
-      if (!isKnownEvent(event)) unsupported(extension, MISSING_EVENTS[event] ?? `the event "${event}"`);
+      if (!isKnownEvent(event)) unsupported(extension, `the event "${event}"`);
       const added = { handler };
       const handlers = () => extension.handlers.get(event) ?? [];
       setHandlers(event, [...handlers(), added]);
@@ -47,7 +43,6 @@ export function registrars(extension: Loaded) {
       }
       if (settings.takenTools.includes(name)) need("replace", extension, `registerTool(${name})`);
       if (tool.prepareLoadout) unsupported(extension, "a tool's prepareLoadout");
-      if (tool.exposure === "codemode" || tool.exposure === "deferred") unsupported(extension, "codemode");
       extension.tools.set(name, tool);
       ui.addTool(extension.path, tool);
       const definition = declaration(tool);

@@ -3,6 +3,7 @@
 import { settings } from "./host.ts";
 import { library } from "./libraries.ts";
 import { read } from "./mirror.ts";
+import { forgetCopy, isCopied, writeCopy } from "./session-file.ts";
 import type { Foreign } from "./types.ts";
 
 export interface Entry {
@@ -28,6 +29,14 @@ class Session {
       this.#entries.set(entry.id, entry);
       this.#pending.delete(entry.id);
     }
+    if (clear) forgetCopy();
+    if (isCopied()) this.file();
+  }
+
+  file(): string | undefined {
+    const { file, header } = read("session");
+    writeCopy(file, header, () => [...this.#entries.values()]);
+    return file ?? undefined;
   }
 
   /** Shows a new entry at once. `store` sends it to the host. */
@@ -87,7 +96,7 @@ export const sessionManager = {
   getHeader: () => read("session").header,
   getSessionId: (): string => read("session").header.id,
   getSessionDir: () => read("session").dir,
-  getSessionFile: () => read("session").file ?? undefined,
+  getSessionFile: () => session.file(),
   isPersisted: () => read("session").file !== null,
   getSessionName: (): string | undefined =>
     session.entries().findLast(({ type }) => type === "session_info")?.name?.trim() || undefined,

@@ -1,6 +1,7 @@
 // `ctx.modelRegistry`, and the same models for the sessions that an extension makes with Pi's SDK.
 
 import { describe, has, need, unsupported } from "../extensions/host.ts";
+import { addProviders } from "../extensions/sdk.ts";
 import type { Extension, Foreign } from "../extensions/types.ts";
 import { authorize } from "./auth.ts";
 import { allListed, availableOf, hostHasKey, listed, modelsOf } from "./catalogue.ts";
@@ -99,27 +100,20 @@ export function createRegistry(extension: Extension, registrars: object): Foreig
   };
 }
 
-/** Gives each `ModelRuntime` of Pi's SDK, and so each `createAgentSession`, the host's available models. */
+/** The host's available models, as `registerProvider` of Pi's SDK takes them. */
+export function sharedProviders(): Record<string, object> {
+  const shared = (has("models") ? allListed() : []).flatMap((provider) => {
+    // Pi wants an address even for a model that it does not call itself.
+    const models = availableOf(provider).map((model) => ({
+      ...model,
+      baseUrl: model.baseUrl || "http://host.invalid",
+    }));
+    const apiKey = placeholder(provider.id);
+    return models.slice(0, 1).map(({ api, baseUrl }) => [provider.id, { api, baseUrl, models, apiKey }]);
+  });
+  return Object.fromEntries(shared);
+}
+
 export function shareModels({ ModelRuntime }: Foreign): void {
-  const create = ModelRuntime.create.bind(ModelRuntime);
-  ModelRuntime.create = async (options: Foreign) => {
-    const runtime = await create(options);
-    for (const provider of has("models") ? allListed() : []) {
-      // Pi wants an address even for a model that it does not call itself.
-      const models = availableOf(provider).map((model) => ({
-        ...model,
-        baseUrl: model.baseUrl || "http://host.invalid",
-      }));
-      if (models.length === 0) continue;
-      const { api, baseUrl } = models[0];
-      runtime.registerProvider(provider.id, {
-        api,
-        baseUrl,
-        models,
-        apiKey: placeholder(provider.id),
-        streamSimple: stream,
-      });
-    }
-    return runtime;
-  };
+  addProviders(ModelRuntime, sharedProviders, stream);
 }

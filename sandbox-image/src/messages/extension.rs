@@ -121,6 +121,8 @@ pub enum Job {
     /// Runs the zone's handlers for one of Pi's events. Reply: [`Handled`].
     Event {
         event: Arc<Map<String, Value>>,
+        /// The first and the last extension whose turn it is.
+        turn: (usize, usize),
     },
     /// A tool's `prepareArguments`. Reply: the arguments.
     PrepareArguments {
@@ -245,6 +247,13 @@ pub enum ZoneCall {
         options: Value,
     },
     Broadcast(Broadcast),
+
+    /// `registerMcpServer`, or with no `config` its opposite. The server runs in this zone, or under its network policy.
+    McpServer {
+        extension: usize,
+        name: String,
+        config: Option<Value>,
+    },
 
     SetActiveTools {
         names: Vec<String>,

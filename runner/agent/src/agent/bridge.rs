@@ -9,6 +9,7 @@ use parking_lot::MutexGuard;
 use picket_image::messages::extension::ZoneCall;
 use picket_models::{Body, Content, text_of};
 use picket_policy::{Level, ZoneId};
+use picket_trust::audit::Event;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, from_value, json, to_value};
 use tokio_util::sync::CancellationToken;
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::lent::Lent;
 use super::nested::NestedCall;
 use super::{Agent, AgentError, Prompt};
+use crate::admission::Blocked;
 use crate::events::{Delivery, ForkPosition, InputSource};
 use crate::extensions::{CallError, Caller, Conversation, Depth, Mirror};
 use crate::resources::Resources;
@@ -31,6 +33,8 @@ enum BridgeError {
     ForeignSession(String),
     #[error("/{name} belongs to the {owner} zone, so only the user can run it")]
     ForeignCommand { name: String, owner: ZoneId },
+    #[error("{0}")]
+    Apart(String),
     #[error("bad arguments: {0}")]
     Arguments(#[from] serde_json::Error),
     #[error(transparent)]
@@ -103,6 +107,13 @@ impl Bridge {
     async fn answer(&self, caller: &Caller, call: ZoneCall, cancel: CancellationToken) -> Result<Value, BridgeError> {
         let (agent, zone) = (&self.0, caller.peer.zone);
         let (transcript, selection) = (agent.transcript(), agent.selection());
+        if let ZoneCall::CallTool { .. } | ZoneCall::ChildSession { .. } = &call
+            && let Err(Blocked { reason, rule, .. }) = agent.parts().admission.require_shared(zone)
+        {
+            let call = if matches!(call, ZoneCall::CallTool { .. }) { "executeTool" } else { "pi command" }.to_owned();
+            agent.parts().audit.record(Event::CallRefused { zone, call, reason: rule }).map_err(AgentError::from)?;
+            return Err(BridgeError::Apart(reason));
+        }
         match call {
             ZoneCall::WaitForIdle => reply(cancel.run_until_cancelled(agent.activity().wait_for_idle()).await),
 
@@ -127,7 +138,8 @@ impl Bridge {
                 reply(agent.send_message(from_value(message)?, from_value(options)?)?)
             }
             ZoneCall::SendUserMessage { content, options } => {
-                reply(agent.prompt(prompt_of(caller, from_value(content)?, from_value(options)?)?).await?)
+                let is_apart = agent.parts().admission.require_shared(zone).is_err();
+                reply(agent.prompt(prompt_of(caller, is_apart, from_value(content)?, from_value(options)?)?).await?)
             }
 
             ZoneCall::SetActiveTools { names } => reply(agent.loadout().set_active_tools(&names)),
@@ -190,6 +202,7 @@ impl Bridge {
             | ZoneCall::Show { .. }
             | ZoneCall::RenderPrompt { .. }
             | ZoneCall::Broadcast(_)
+            | ZoneCall::McpServer { .. }
             | ZoneCall::WithFile { .. }
             | ZoneCall::Models(_)
             | ZoneCall::Ui(_)
@@ -239,8 +252,8 @@ impl Bridge {
     }
 }
 
-/// A zone's text is never one of the host's commands or a `!` line, nor a command of a more trusted zone.
-fn prompt_of(caller: &Caller, content: Body, options: PromptFields) -> Result<Prompt, BridgeError> {
+/// A zone's text is never one of the host's commands or a `!` line, nor a command of a zone that has more than it.
+fn prompt_of(caller: &Caller, is_apart: bool, content: Body, options: PromptFields) -> Result<Prompt, BridgeError> {
     let blocks = match content {
         Body::Text(text) => vec![Content::text(text)],
         Body::Blocks(blocks) => blocks,
@@ -249,7 +262,8 @@ fn prompt_of(caller: &Caller, content: Body, options: PromptFields) -> Result<Pr
     let name =
         text.strip_prefix('/').filter(|_| options.expand_prompt_templates).and_then(|line| line.split(' ').next());
     if let Some(command) = name.and_then(|name| caller.extensions.command(name))
-        && command.origin.zone.tier > caller.peer.zone.tier
+        && command.origin.zone != caller.peer.zone
+        && (command.origin.zone.tier > caller.peer.zone.tier || is_apart)
     {
         return Err(BridgeError::ForeignCommand { name: command.name, owner: command.origin.zone });
     }

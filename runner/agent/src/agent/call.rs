@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
-use picket_policy::{Tier, ZoneId};
+use picket_policy::ZoneId;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -60,7 +60,7 @@ struct Judges<'a>(&'a Call, ZoneId);
 
 #[async_trait]
 impl Gates for Judges<'_> {
-    async fn judge(&self, input: &mut Value, _: Option<Tier>) -> Result<(), Blocked> {
+    async fn judge(&self, input: &mut Value, _: Option<ZoneId>) -> Result<(), Blocked> {
         let Self(call, zone) = self;
         call.agent.gates().tool_call(&call.name, input, Bench::default(), &call.cancel).await?;
         // A gate can take long, and the tool may have gone or been replaced meanwhile.

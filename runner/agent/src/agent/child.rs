@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Agent, AgentError, Options, Parts, Prompt, ToolChoice};
 use crate::events::Event;
 use crate::inference::{Choice, ResolveError};
-use crate::resources::Resources;
+use crate::resources::{CODEMODE, Resources, TOOL_SEARCH};
 use crate::tools::BUILT_IN;
 
 const AT_ONCE: usize = 8;
@@ -103,7 +103,10 @@ impl Agent {
         let withheld = BUILT_IN.into_iter().filter(|name| !self.0.core.options.tools.admits(name)).map(str::to_owned);
         let tools = ToolChoice {
             tools: request.tools.clone(),
-            exclude_tools: withheld.chain(request.exclude_tools.clone()).collect(),
+            exclude_tools: withheld
+                .chain([CODEMODE, TOOL_SEARCH].map(str::to_owned))
+                .chain(request.exclude_tools.clone())
+                .collect(),
             no_tools: request.no_tools,
             no_builtin_tools: self.0.core.options.tools.no_builtin_tools,
         };
@@ -120,6 +123,7 @@ impl Agent {
             resources: Live::new(resources_for(request, &self.loadout().resources())),
             toolbox: parts.toolbox.in_folder(&cwd),
             extensions: parts.extensions.emptied(),
+            mcp: picket_mcp::Servers::new(parts.user.clone()),
             admission: parts.admission.logging_to(audit.clone()),
             cwd,
             audit,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use picket_policy::{Tier, ZoneId};
+use picket_policy::ZoneId;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -35,9 +35,9 @@ struct Judges<'a>(&'a Lent<'a>, CallRef);
 
 #[async_trait]
 impl Gates for Judges<'_> {
-    async fn judge(&self, input: &mut Value, above: Option<Tier>) -> Result<(), Blocked> {
+    async fn judge(&self, input: &mut Value, wrapper: Option<ZoneId>) -> Result<(), Blocked> {
         let Self(lent, call) = self;
-        lent.agent.gates().tool_call(call, input, Bench { caller: Some(lent.zone), above }, &lent.cancel).await
+        lent.agent.gates().tool_call(call, input, Bench { caller: Some(lent.zone), wrapper }, &lent.cancel).await
     }
 }
 

@@ -2,8 +2,12 @@
 //! messages, each holding what changed since the one before.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::join_all;
 use parking_lot::Mutex;
+use picket_mcp::State;
+use picket_mcp::config::Exposure;
 use picket_models::{Message, SystemMessage, ToolReference, now_ms};
 use picket_policy::{Tier, ZoneId};
 use picket_trust::audit;
@@ -14,14 +18,23 @@ use super::core::Core;
 use super::registry::{Caller, Registered, Registry};
 use super::{Result, Selection, Transcript};
 use crate::extensions::{DiscoveredFile, Occasion, ResourceKind};
-use crate::resources::{PromptModel, PromptOptions, Resources, Sections, SourceInfo, diff_sections};
+use crate::mcp;
+use crate::resources::{
+    CODEMODE, PromptModel, PromptOptions, Resources, Sections, SourceInfo, TOOL_SEARCH, diff_sections,
+};
 use crate::tools::{Tool, ToolSpec};
+
+/// How long a prompt waits for an MCP server whose tools it must declare.
+const SERVER_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Loadout {
     core: Arc<Core>,
     transcript: Arc<Transcript>,
     selection: Arc<Selection>,
+    /// `codemode` and `tool_search`.
+    scripts: Vec<Arc<dyn Tool>>,
     tools: Mutex<Registry>,
+    refreshing: Mutex<()>,
     prompting: Mutex<Prompting>,
 }
 
@@ -67,9 +80,22 @@ pub enum CommandSource {
 }
 
 impl Loadout {
-    pub(super) fn new(core: &Arc<Core>, transcript: &Arc<Transcript>, selection: &Arc<Selection>) -> Self {
+    pub(super) fn new(
+        core: &Arc<Core>,
+        transcript: &Arc<Transcript>,
+        selection: &Arc<Selection>,
+        scripts: Vec<Arc<dyn Tool>>,
+    ) -> Self {
         let (core, transcript, selection) = (core.clone(), transcript.clone(), selection.clone());
-        Self { core, transcript, selection, tools: Mutex::default(), prompting: Mutex::default() }
+        Self {
+            core,
+            transcript,
+            selection,
+            scripts,
+            tools: Mutex::default(),
+            refreshing: Mutex::default(),
+            prompting: Mutex::default(),
+        }
     }
 
     /// The tool, if `caller` may call it now.
@@ -96,8 +122,33 @@ impl Loadout {
 
     /// Takes note that extensions have added or lost tools.
     pub(crate) fn refresh_tools(&self) {
+        // Servers connect side by side, and an older list must not come last.
+        let _turn = self.refreshing.lock();
         let existing = self.existing_tools();
         self.tools.lock().replace(existing, &self.core.options.tools);
+    }
+
+    /// Before a prompt: waits a while for the MCP tools that it must declare, and opens the ways to the others.
+    pub(super) async fn ready_servers(&self) {
+        let servers = self.core.parts().mcp.clone();
+        let exposing = |way| servers.enabled().into_iter().filter(move |it| it.definition.config.exposes(way));
+        let direct = join_all(exposing(Exposure::Direct).map(async |server| server.settled().await));
+        tokio::time::timeout(SERVER_PATIENCE, direct).await.ok();
+        let mut tools = self.tools.lock();
+        let has = |way| exposing(way).any(|server| !matches!(server.state(), State::Failed | State::NeedsAuth));
+        let has_moved =
+            servers.enabled().iter().flat_map(|it| it.tools()).any(|tool| tool.exposure == Exposure::Codemode);
+        let needs_scripts = has(Exposure::Codemode) || has_moved;
+        if needs_scripts && servers.activates_codemode() {
+            tools.offer(CODEMODE, &self.core.options.tools);
+        }
+        if has(Exposure::Deferred) {
+            tools.offer(TOOL_SEARCH, &self.core.options.tools);
+        }
+        let has_way = tools.active_names().iter().any(|name| [CODEMODE, TOOL_SEARCH].contains(&name.as_str()));
+        if !has_way && (needs_scripts || has(Exposure::Deferred)) {
+            servers.tell("Neither codemode nor tool_search is active, so some MCP tools cannot be called.".to_owned());
+        }
     }
 
     /// Skills, templates and context files, with those that extensions added.
@@ -135,6 +186,8 @@ impl Loadout {
         let mut options = self.resources().prompt_options(&self.core.parts().cwd);
         options.sandbox = self.core.parts().toolbox.surroundings.describe();
         options.selected_tools = self.active_tools();
+        let servers = Some(mcp::section(&self.core.parts().mcp)).filter(|text| !text.is_empty());
+        options.sections.extend(servers.map(|text| ("mcp_servers".to_owned(), text)));
         options.model = self.selection.model().map(|model| PromptModel {
             id: model.id.clone(),
             name: model.name.clone(),
@@ -238,8 +291,16 @@ impl Loadout {
 
     fn existing_tools(&self) -> Vec<Registered> {
         let parts = self.core.parts();
-        let built_in = parts.toolbox.tools().into_iter().map(|tool| Registered::new(tool, ZoneId::TOOLS));
-        let added = parts.extensions.tools().into_iter().map(|(zone, tool)| Registered::new(tool, zone));
+        let off = &parts.resources.get().tools_off;
+        let scripts = self.scripts.iter().filter(|tool| !off.contains(&tool.spec().name.as_str())).cloned();
+        let built_in =
+            parts.toolbox.tools().into_iter().chain(scripts).map(|tool| Registered::new(tool, ZoneId::TOOLS));
+        let added = parts
+            .extensions
+            .tools()
+            .into_iter()
+            .chain(mcp::tools(&parts.mcp, &parts.toolbox))
+            .map(|(zone, tool)| Registered::new(tool, zone));
         built_in.chain(added).collect()
     }
 

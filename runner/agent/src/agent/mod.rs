@@ -27,6 +27,7 @@ mod replace;
 mod request;
 mod routing;
 mod run;
+mod scripts;
 mod shell;
 mod span;
 mod stats;
@@ -105,8 +106,8 @@ impl Agent {
         let queues = Arc::new(Queues::new(&core));
         let transcript = Arc::new(Transcript::new(&core, &queues, session));
         let selection = Arc::new(Selection::new(&core, &transcript));
-        Self(Arc::new(Shared {
-            loadout: Loadout::new(&core, &transcript, &selection),
+        Self(Arc::new_cyclic(|this| Shared {
+            loadout: Loadout::new(&core, &transcript, &selection, scripts::tools(&WeakAgent(this.clone()))),
             activity: Activity::default(),
             children: child::Children::default(),
             nesting: nested::Nesting::default(),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use picket_mcp::Servers;
 use picket_models::ThinkingLevel;
 use picket_policy::Level;
 use picket_trust::approval::Approvals;
@@ -29,6 +30,7 @@ pub struct Parts {
     pub toolbox: Toolbox,
     /// With every zone attached.
     pub extensions: Extensions,
+    pub mcp: Servers,
     pub inference: Inference,
     pub admission: Admission,
     pub approvals: Approvals,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use picket_models::{Content, CustomMessage, ImageContent, Message, UserMessage, now_ms};
 use picket_trust::audit;
+use picket_trust::user::{Notice, Severity, Topic};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
@@ -16,6 +17,7 @@ use super::{Agent, AgentError, Result};
 use crate::events::{Delivery, Event, InputSource};
 use crate::extensions::Command;
 use crate::extensions::events::Input;
+use crate::mcp;
 
 #[derive(Clone, Debug)]
 pub struct Prompt {
@@ -90,12 +92,24 @@ impl Agent {
         let agent = self.clone();
         let place = self.take_place();
         async move {
+            if prompt.source != InputSource::Extension {
+                agent.extensions().changed().await;
+            }
             let disposition = if let Some((command, arguments)) = agent.command_in(&prompt) {
                 // A command may send prompts of its own and wait for them.
                 drop(place._admitted);
                 let span = agent.begin_span(&prompt.text).await;
                 agent.extensions().run_command(&command, arguments).await;
                 span.end().await;
+                Disposition::Handled
+            } else if prompt.text.trim() == "/mcp" && prompt.expand && prompt.source != InputSource::Extension {
+                let parts = agent.parts();
+                parts.mcp.settled().await;
+                parts.user.tell(Notice {
+                    topic: Topic::General,
+                    severity: Severity::Info,
+                    text: mcp::status(&parts.mcp),
+                });
                 Disposition::Handled
             } else {
                 place.reached().await;

@@ -35,7 +35,7 @@ impl Registered {
 
     /// Whether an extension's tool is active from the moment it is registered.
     fn starts_active(&self) -> bool {
-        self.zone != ZoneId::TOOLS && self.is_declarable() && self.tool.spec().default_active != Some(false)
+        self.is_declarable() && self.tool.spec().default_active.unwrap_or(self.zone != ZoneId::TOOLS)
     }
 }
 
@@ -51,6 +51,8 @@ pub(super) struct Registry {
     active: IndexSet<String>,
     /// Active in the session's history but not registered yet, as when an extension registers a tool late.
     awaited: IndexSet<String>,
+    /// What has been made active for MCP servers. Whoever turns it off afterwards means that.
+    offered: HashSet<&'static str>,
     /// The active tools as the audit log last had them.
     pub logged: Option<Vec<String>>,
 }
@@ -88,7 +90,9 @@ impl Registry {
             self.all.insert(name, kept.cloned().unwrap_or_else(|| Arc::new(tool)));
         }
         let listed = choice.allow_list().is_some();
-        let wanted = |tool: &Registered| if listed { tool.is_declarable() } else { tool.starts_active() };
+        let wanted = |tool: &Registered| {
+            if listed { tool.is_declarable() && choice.lists(&tool.tool.spec().name) } else { tool.starts_active() }
+        };
         let new =
             self.all.iter().filter(|(name, tool)| wanted(tool) && !before.get(*name).is_some_and(|old| wanted(old)));
         let new = new.map(|(name, _)| name).filter(|name| !choice.removes(name));
@@ -127,6 +131,13 @@ impl Registry {
         self.activate(names);
     }
 
+    /// Makes a tool active once, unless the flags say otherwise.
+    pub fn offer(&mut self, name: &'static str, choice: &ToolChoice) {
+        if !choice.removes(name) && self.offered.insert(name) {
+            self.activate(self.active.iter().cloned().chain([name.to_owned()]).collect());
+        }
+    }
+
     pub fn stop_waiting(&mut self) {
         self.awaited.clear();
     }
@@ -158,9 +169,15 @@ impl ToolChoice {
         }
     }
 
+    /// A list that names no MCP tool leaves them all, for scripts to call.
     pub(super) fn admits(&self, name: &str) -> bool {
-        let names = |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, name));
-        !names(&self.exclude_tools) && self.allow_list().is_none_or(|allowed| names(&allowed))
+        let is_of_server = |name: &str| name.starts_with(picket_mcp::PREFIX);
+        let is_spared = is_of_server(name) && !self.no_tools && !self.tools.iter().flatten().any(|it| is_of_server(it));
+        !self.exclude_tools.iter().any(|pattern| matches(pattern, name)) && (is_spared || self.lists(name))
+    }
+
+    fn lists(&self, name: &str) -> bool {
+        self.allow_list().is_none_or(|allowed| allowed.iter().any(|pattern| matches(pattern, name)))
     }
 
     fn removes(&self, name: &str) -> bool {

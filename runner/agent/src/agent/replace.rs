@@ -193,6 +193,8 @@ impl Agent {
     fn bind_parts(&self) {
         let (parts, weak) = (self.parts(), self.downgrade());
         self.serve_extensions();
+        let watcher = weak.clone();
+        parts.mcp.watch(move || watcher.upgrade().into_iter().for_each(|agent| agent.loadout().refresh_tools()));
         parts.inference.watch(move |change| match (weak.upgrade(), change) {
             (Some(agent), Change::Providers) => agent.selection().refresh_model(),
             (Some(agent), Change::Used { model, usage }) => {

@@ -96,6 +96,7 @@ impl Loop {
             Opening::User(input) => Trigger::User { prompt: &input.text, images: &input.images },
             Opening::Custom(message) => Trigger::Custom { message },
         };
+        self.cancel.run_until_cancelled(agent.loadout().ready_servers()).await;
         let offered = agent.loadout().system_prompt_options();
         let setup = agent.extensions().before_agent_start(trigger, offered.clone()).await;
         agent.loadout().begin_run_prompt(&offered, setup.options);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use picket_models::{BashExecutionMessage, Extra, Message, now_ms};
-use picket_policy::{Tier, ZoneId};
+use picket_policy::ZoneId;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -36,7 +36,7 @@ struct Handlers<'a> {
 
 #[async_trait]
 impl Gates for Handlers<'_> {
-    async fn judge(&self, _: &mut Value, _: Option<Tier>) -> Result<(), Blocked> {
+    async fn judge(&self, _: &mut Value, _: Option<ZoneId>) -> Result<(), Blocked> {
         let ShellLine { command, exclude_from_context, .. } = self.line;
         let line = events::ShellLine {
             command,

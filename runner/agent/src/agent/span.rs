@@ -16,7 +16,8 @@ impl Agent {
     pub(super) async fn begin_span(&self, text: &str) -> Span {
         let span = Span(self.0.inherited.is_none().then(|| self.parts().toolbox.surroundings.clone()));
         let Some(surroundings) = &span.0 else { return span };
-        let (session, has_extensions) = (self.session().id().to_owned(), !self.extensions().is_empty());
+        let (session, has_extensions) =
+            (self.session().id().to_owned(), !self.extensions().is_empty() || !self.parts().mcp.enabled().is_empty());
         for note in surroundings.begin_prompt(Opening { text, session: &session, has_extensions }).await {
             let note = CustomMessage {
                 custom_type: "picket".into(),

@@ -34,6 +34,10 @@ pub(crate) enum CallError {
     ToolName(String),
     #[error("bad arguments: {0}")]
     Arguments(#[from] serde_json::Error),
+    #[error("the MCP server cannot be used: {0}")]
+    ServerConfig(#[from] picket_mcp::config::ConfigError),
+    #[error(transparent)]
+    Server(#[from] picket_mcp::McpError),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -61,7 +65,7 @@ impl Caller {
         match call {
             ZoneCall::Register { extension, item } => reply(self.zone.register(extension, item)?),
             ZoneCall::Report { extension, problem } => reply(self.tell(extension, problem)),
-            ZoneCall::Print { text } => reply(setup.ui.print(self.zone.zone, &text)),
+            ZoneCall::Print { text } => reply(setup.ui.print(self.zone.zone, &self.zone.as_written(&text))),
             ZoneCall::Progress { id, update } => {
                 let listener = self.zone.progress.lock().get(&id).cloned();
                 reply(listener.map(|listener| listener(update)))
@@ -76,6 +80,7 @@ impl Caller {
                 let others = self.extensions.peers().into_iter().filter(|peer| peer.zone != self.zone.zone);
                 reply(others.for_each(|peer| peer.link.notify(event.clone())))
             }
+            ZoneCall::McpServer { extension, name, config } => reply(self.set_server(extension, name, config)?),
             ZoneCall::WithFile { path, callback } => {
                 let Some(_turn) = cancel.run_until_cancelled(setup.queue.lock(path.into())).await else {
                     return reply(());

@@ -10,6 +10,7 @@ use picket_policy::Level;
 use serde_json::Value;
 
 use super::job::Order;
+use super::registry::Registry;
 use super::zone::Attached;
 use super::{ExtensionError, Extensions, JobError, Origin};
 use crate::resources::SourceInfo;
@@ -46,7 +47,12 @@ pub enum FlagError {
 
 impl Extensions {
     pub fn commands(&self) -> Vec<Command> {
-        let mut commands: Vec<Command> = self.zones().iter().flat_map(Attached::commands).collect();
+        let registered =
+            self.in_order(Registry::commands).into_iter().map(|(zone, extension, (name, description, completes))| {
+                let (source, origin) = (zone.files[extension].source.clone(), zone.origins[extension].clone());
+                Command { registered_as: name.clone(), name, description, source, origin, completes, extension, zone }
+            });
+        let mut commands: Vec<_> = registered.collect();
         let is_restricted = |command: &Command| command.origin.level != Level::Trusted;
         let reserved: HashSet<_> = commands.iter().filter(|c| !is_restricted(c)).map(|c| c.name.clone()).collect();
         let resources = self.conversation().map(|it| it.offered_resources());
@@ -99,11 +105,12 @@ impl Extensions {
         command.zone.run::<Option<_>>(Order::new(job).timed()).await.ok().flatten().unwrap_or_default()
     }
 
-    /// Where two extensions register one flag, the more trusted zone's counts.
+    /// Where two extensions register one flag, the more trusted tier's counts.
     pub fn flags(&self) -> Vec<Flag> {
         let mut seen = HashSet::new();
-        let all = self.zones().into_iter().rev().flat_map(|zone| zone.flags());
-        all.filter(|flag| seen.insert(flag.name.clone())).collect()
+        let mut all: Vec<_> = self.in_order(Registry::flags).into_iter().map(|(.., flag)| flag).collect();
+        all.sort_by_key(|flag| std::cmp::Reverse(flag.origin.zone.tier));
+        all.into_iter().filter(|flag| seen.insert(flag.name.clone())).collect()
     }
 
     /// Takes the options that the command line's parser did not know, each with its value if it had one.

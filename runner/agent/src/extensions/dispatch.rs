@@ -1,4 +1,4 @@
-//! Passes one event from zone to zone, each seeing what the earlier ones were allowed to change.
+//! Passes one event from zone to zone in the order of loading, each seeing what the earlier ones were allowed to change.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -26,7 +26,8 @@ pub(super) struct Chain<E: HookEvent> {
     pub changed: bool,
     /// The two as a zone gets them. Made when the first one is asked.
     sent: Option<Arc<Map<String, Value>>>,
-    waiting: Vec<Arc<Attached>>,
+    /// Each zone's turns, with the first and the last extension of each. The next is at the end.
+    waiting: Vec<(Arc<Attached>, (usize, usize))>,
     /// The last zone that changed the event or gave a result. It is blamed for what cannot be used.
     author: Option<Arc<Attached>>,
     cancel: Option<CancellationToken>,
@@ -40,9 +41,10 @@ impl<E: HookEvent> Chain<E> {
     /// Costs next to nothing while no zone subscribes.
     pub fn new(extensions: &Extensions, event: E, open: E::Open) -> Self {
         let hook = event.hook();
-        let is_asked =
-            |zone: &&Arc<Attached>| zone.handles(hook) && (hook != Hook::ProjectTrust || zone.zone.tier == Tier::User);
-        let waiting: Vec<_> = extensions.0.zones.lock().values().rev().filter(is_asked).cloned().collect();
+        let mut asked = extensions.in_order(|registry| registry.handlers_of(hook));
+        asked.retain(|(zone, ..)| hook != Hook::ProjectTrust || zone.zone.tier == Tier::User);
+        let turns = asked.chunk_by(|(one, ..), (other, ..)| one.zone == other.zone).rev();
+        let waiting: Vec<_> = turns.map(|turn| (turn[0].0.clone(), (turn[0].1, turn[turn.len() - 1].1))).collect();
         let run = waiting.first().and_then(|_| extensions.conversation()?.run_token());
         let is_aborted = run.as_ref().is_some_and(CancellationToken::is_cancelled);
         let deadline = match hook {
@@ -61,7 +63,7 @@ impl<E: HookEvent> Chain<E> {
 
     /// Leaves out the zones that `is_asked` turns down.
     pub fn only(&mut self, is_asked: impl Fn(&Attached) -> bool) {
-        self.waiting.retain(|zone| is_asked(zone));
+        self.waiting.retain(|(zone, _)| is_asked(zone));
     }
 
     /// What the remaining zones get.
@@ -71,12 +73,12 @@ impl<E: HookEvent> Chain<E> {
 
     /// Gives the event to the next zone, and keeps the changes that its level allows.
     pub async fn step(&mut self) -> Option<Step> {
-        let zone = self.waiting.pop()?;
-        let result = self.ask(&zone).await;
+        let (zone, turn) = self.waiting.pop()?;
+        let result = self.ask(&zone, turn).await;
         Some(Step(zone, result))
     }
 
-    async fn ask(&mut self, zone: &Arc<Attached>) -> Result<Option<Value>, JobError> {
+    async fn ask(&mut self, zone: &Arc<Attached>, turn: (usize, usize)) -> Result<Option<Value>, JobError> {
         if self.hook == Hook::SessionShutdown && zone.peer().is_none() {
             return Ok(None);
         }
@@ -85,7 +87,7 @@ impl<E: HookEvent> Chain<E> {
             false => None,
         };
         let event = self.sent.get_or_insert_with(|| Arc::new(as_sent(&self.event, &self.open))).clone();
-        let mut order = Order::new(Job::Event { event });
+        let mut order = Order::new(Job::Event { event, turn });
         order.deadline = Some(self.deadline);
         order.cancel = self.cancel.clone();
         if matches!(self.hook, Hook::MessageUpdate | Hook::ProviderStreamEvent | Hook::ToolExecutionUpdate) {
@@ -95,6 +97,11 @@ impl<E: HookEvent> Chain<E> {
         if let Err(refusal) = grants::limit::<E>(zone.level, &mut answer) {
             zone.refuse(None, &self.hook.to_string(), &refusal);
             zone.report(None, &self.hook.to_string(), refusal);
+        }
+        if zone.is_apart && self.hook == Hook::ToolCall && !answer.changes.is_empty() {
+            let text =
+                format!("The {} changed this call, which its `workspace` or `inherit` rules out", zone.zone.title());
+            return Err(JobError::Thrown(text));
         }
         if answer.result.is_some() || !answer.changes.is_empty() {
             self.author = Some(zone.clone());

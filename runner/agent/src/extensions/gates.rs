@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use picket_image::messages::extension::Job;
-use picket_policy::{Tier, ZoneId};
+use picket_policy::ZoneId;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -51,7 +51,8 @@ impl Drop for Changing {
 pub(crate) struct Bench {
     /// The zone that makes the call, if an extension does.
     pub caller: Option<ZoneId>,
-    pub above: Option<Tier>,
+    /// The zone whose wrapper passes the call on. Its own gates and those of lower tiers have had their say.
+    pub wrapper: Option<ZoneId>,
 }
 
 impl Extensions {
@@ -70,7 +71,7 @@ impl Extensions {
         &self,
         call: &CallRef,
         input: &mut Value,
-        Bench { caller, above }: Bench,
+        Bench { caller, wrapper }: Bench,
         cancel: &CancellationToken,
     ) -> Result<(), Blocked> {
         let blocked =
@@ -78,7 +79,8 @@ impl Extensions {
         self.passage(caller.is_none(), cancel).await?;
         let mut chain = Chain::new(self, ToolCall(call), ToolInput { input: input.take() }).cancel_on(cancel);
         // A gate that uses a tool itself would be asked about that call too, without end.
-        chain.only(|zone| Some(zone.zone.tier) > above && !(Some(zone.zone) == caller && zone.is_judging()));
+        let is_due = |zone: ZoneId| wrapper.is_none_or(|wrapper| zone != wrapper && zone.tier >= wrapper.tier);
+        chain.only(|zone| is_due(zone.zone) && !(Some(zone.zone) == caller && zone.is_judging()));
         let verdict = chain.gate().await;
         *input = chain.open.input;
         match verdict {
@@ -119,6 +121,11 @@ impl Extensions {
         let job = Job::Shell { operations: operations.id, command: command.into(), cwd: cwd.to_string_lossy().into() };
         let progress = move |chunk: Value| on_chunk(chunk.as_str().unwrap_or_default());
         operations.zone.run(Order::new(job).cancel_on(cancel).with_progress(progress)).await
+    }
+
+    /// Returns once no change of the zones is under way.
+    pub(crate) async fn changed(&self) {
+        self.0.passage.subscribe().wait_for(|now| *now != Passage::Changing).await.ok();
     }
 
     /// A zone's own call does not wait for a change to end: its factory may be what the change waits for.

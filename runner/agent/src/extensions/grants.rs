@@ -79,6 +79,7 @@ pub fn for_call(call: &ZoneCall) -> (&'static str, Grant) {
         ZoneCall::Broadcast(_) => ("events.emit", Grant::Broadcast),
 
         ZoneCall::SetActiveTools { .. } => ("setActiveTools", Grant::Replace),
+        ZoneCall::McpServer { .. } => ("registerMcpServer", Grant::CallTools),
         ZoneCall::CallTool { .. } => ("executeTool", Grant::CallTools),
         ZoneCall::CallBuiltin { .. } => ("built-in tool", Grant::CallTools),
         ZoneCall::CallShell { .. } => ("built-in shell", Grant::CallTools),

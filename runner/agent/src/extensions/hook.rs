@@ -48,6 +48,15 @@ pub enum Hook {
 }
 
 impl Hook {
+    /// Whether a handler can change what happens, or stop it.
+    pub fn can_rewrite(self) -> bool {
+        use Hook::*;
+        let proposals = [SessionBeforeSwitch, SessionBeforeFork, SessionBeforeCompact, SessionBeforeTree, ProjectTrust];
+        let requests = [Context, ContextWithSystem, BeforeProviderHeaders, BeforeProviderRequest, CacheWarmingDecision];
+        let turns = [Input, BeforeAgentStart, MessageEnd, TurnEnd, AgentBeforeSettle];
+        [proposals, requests, turns].concat().contains(&self) || self.is_gate() || self == ToolResult
+    }
+
     /// Whether the action is blocked when a handler cannot answer.
     pub(super) fn is_gate(self) -> bool {
         matches!(self, Self::ToolCall | Self::UserBash)

@@ -124,7 +124,7 @@ impl Attached {
     pub fn explain(&self, error: CallError) -> JobError {
         let zone = self.zone;
         match error {
-            CallError::Failed(failure) => JobError::Thrown(failure.message),
+            CallError::Failed(failure) => JobError::Thrown(self.as_written(&failure.message)),
             CallError::Closed(_) if self.is_retired() => JobError::Removed { zone },
             CallError::Closed(why) => JobError::Died { zone, why },
             CallError::BadReply { cause, .. } | CallError::Unsendable { cause, .. } => {

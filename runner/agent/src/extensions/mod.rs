@@ -19,6 +19,7 @@ mod models;
 mod outcomes;
 mod prompts;
 mod registry;
+mod servers;
 mod tool;
 mod ui;
 mod zone;
@@ -33,8 +34,10 @@ use futures::future::join_all;
 use parking_lot::{Mutex, MutexGuard};
 use picket_image::ZoneHandle;
 use picket_image::messages::extension::ZoneCall;
+use picket_mcp::Servers;
 use picket_policy::{Level, ZoneId};
 use picket_trust::audit::Audit;
+use picket_trust::network::ZoneNetwork;
 use picket_trust::user::User;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -71,6 +74,8 @@ pub struct Setup {
     pub user: Arc<dyn User>,
     pub ui: Arc<dyn ExtensionUi>,
     pub inference: Inference,
+    pub mcp: Servers,
+    pub network: Arc<dyn ZoneNetwork>,
     /// The one that the built-in `edit` and `write` use.
     pub queue: MutationQueue,
 }
@@ -84,6 +89,8 @@ pub struct ZoneCode {
     pub files: Vec<ExtensionFile>,
     /// Whether the extensions are there to judge calls, and add nothing.
     pub gates_only: bool,
+    /// Whether policy gives it less than the tools have. It then cannot say what they do.
+    pub is_apart: bool,
 }
 
 /// What extensions need of the agent that they serve.

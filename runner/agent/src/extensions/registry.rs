@@ -14,8 +14,12 @@ use serde_json::Value;
 use super::calls::CallError;
 use super::tool::ZoneTool;
 use super::zone::Attached;
-use super::{Command, Extensions, Flag, Hook, grants};
+use super::{Extensions, Flag, Hook, grants};
+use crate::resources::{CODEMODE, TOOL_SEARCH};
 use crate::tools::BUILT_IN;
+
+/// A command's name, its description, and whether it completes.
+type Offered = (String, Option<String>, bool);
 
 /// The most tools, commands or flags that one extension may have.
 const MOST: usize = 2000;
@@ -46,6 +50,7 @@ pub struct Summary {
     pub commands: Vec<String>,
     pub flags: Vec<String>,
     pub events: Vec<Hook>,
+    /// The calls and the connections that it was refused.
     pub refused: Vec<String>,
     /// Why it did not load.
     pub error: Option<String>,
@@ -67,6 +72,29 @@ impl Registry {
         self.extensions.iter().any(|extension| extension.hooks.contains(&hook))
     }
 
+    pub fn handlers_of(&self, hook: Hook) -> Vec<(usize, ())> {
+        self.each(|extension| extension.hooks.contains(&hook).then_some(()))
+    }
+
+    pub fn tools(&self) -> Vec<(usize, Arc<ZoneTool>)> {
+        self.each(|extension| extension.tools.values().cloned())
+    }
+
+    pub fn flags(&self) -> Vec<(usize, Flag)> {
+        self.each(|extension| extension.flags.values().cloned())
+    }
+
+    pub fn commands(&self) -> Vec<(usize, Offered)> {
+        self.each(|extension| {
+            extension.commands.iter().map(|(name, (text, completes))| (name.clone(), text.clone(), *completes))
+        })
+    }
+
+    fn each<'a, I: IntoIterator>(&'a self, items: impl Fn(&'a Registered) -> I) -> Vec<(usize, I::Item)> {
+        let all = self.extensions.iter().enumerate();
+        all.flat_map(|(index, extension)| items(extension).into_iter().map(move |item| (index, item))).collect()
+    }
+
     pub fn has_gate(&self, extension: usize) -> bool {
         self.extensions.get(extension).is_some_and(|extension| extension.hooks.iter().any(|hook| hook.is_gate()))
     }
@@ -81,10 +109,6 @@ impl Registry {
     pub fn note_refusal(&mut self, extension: Option<usize>, call: &str) {
         let extension = extension.and_then(|index| self.extensions.get_mut(index));
         extension.map_or(&mut self.refused, |extension| &mut extension.refused).insert(call.to_owned());
-    }
-
-    pub fn tools(&self) -> impl Iterator<Item = &Arc<ZoneTool>> {
-        self.extensions.iter().flat_map(|extension| extension.tools.values())
     }
 
     pub fn tool_names(&self) -> Vec<String> {
@@ -149,26 +173,6 @@ impl Attached {
         Ok(())
     }
 
-    pub fn commands(self: &Arc<Self>) -> Vec<Command> {
-        let state = self.state.lock();
-        let mut commands = Vec::new();
-        for ((extension, registered), (file, origin)) in
-            state.registry.extensions.iter().enumerate().zip(self.files.iter().zip(self.origins.iter()))
-        {
-            commands.extend(registered.commands.iter().map(|(name, (description, completes))| Command {
-                name: name.clone(),
-                description: description.clone(),
-                source: file.source.clone(),
-                origin: origin.clone(),
-                registered_as: name.clone(),
-                completes: *completes,
-                extension,
-                zone: self.clone(),
-            }));
-        }
-        commands
-    }
-
     pub fn loaded(&self) -> Vec<(ZoneId, PathBuf, bool)> {
         let registry = &self.state.lock().registry;
         let loaded = self.files.iter().zip(&registry.extensions).enumerate().filter(|(_, (_, it))| it.error.is_none());
@@ -176,14 +180,14 @@ impl Attached {
     }
 
     pub fn flags(&self) -> Vec<Flag> {
-        self.state.lock().registry.extensions.iter().flat_map(|extension| extension.flags.values().cloned()).collect()
+        self.state.lock().registry.flags().into_iter().map(|(_, flag)| flag).collect()
     }
 
     pub fn summary(&self) -> Vec<Summary> {
         let state = self.state.lock();
         let describe = |(file, registered): (&super::ExtensionFile, &Registered)| Summary {
             zone: self.zone,
-            path: file.path.clone(),
+            path: file.source.path.clone(),
             tools: registered.tools.keys().cloned().collect(),
             commands: registered.commands.keys().cloned().collect(),
             flags: registered.flags.keys().cloned().collect(),
@@ -196,15 +200,32 @@ impl Attached {
 }
 
 impl Extensions {
+    /// What `items` finds in each zone, with its zone and its extension's index there. The tiers come in turn, the
+    /// least trusted first, and each in Pi's order of loading whichever zones it is spread over.
+    pub(super) fn in_order<T>(&self, items: impl Fn(&Registry) -> Vec<(usize, T)>) -> Vec<(Arc<Attached>, usize, T)> {
+        let mut all = Vec::new();
+        for zone in self.zones() {
+            let found = items(&zone.state.lock().registry);
+            all.extend(found.into_iter().map(|(index, item)| (zone.clone(), index, item)));
+        }
+        all.sort_by_key(|(zone, index, _)| {
+            (zone.zone.tier, (!zone.gates_only).then(|| zone.files.get(*index).map(|file| file.position)))
+        });
+        all
+    }
+
     /// Nothing is taken from a trusted zone.
     pub(super) fn names_taken_from(&self, zone: &Attached) -> Taken {
         if zone.level == Level::Trusted {
             return Taken::default();
         }
-        let mut taken = Taken { tools: BUILT_IN.iter().map(|name| (*name).to_owned()).collect(), commands: Vec::new() };
+        let mut taken = Taken {
+            tools: BUILT_IN.iter().chain(&[CODEMODE, TOOL_SEARCH]).map(|name| (*name).to_owned()).collect(),
+            commands: vec!["mcp".to_owned()],
+        };
         for other in self.zones().iter().filter(|other| other.zone != zone.zone) {
             taken.tools.extend(other.state.lock().registry.tool_names());
-            taken.commands.extend(other.commands().into_iter().map(|command| command.name));
+            taken.commands.extend(other.state.lock().registry.commands().into_iter().map(|(_, (name, ..))| name));
         }
         taken
     }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::calls::CallError;
 use super::job::Order;
+use super::registry::Registry;
 use super::zone::Attached;
 use super::{Extensions, JobError, Origin};
 use crate::resources::SourceInfo;
@@ -117,15 +118,13 @@ impl Extensions {
         self.tools_by_name().into_iter().map(|(name, tool)| (name, tool.source.clone())).collect()
     }
 
-    /// Within a zone the first registration of a name counts, as in Pi. Between zones the more trusted one's does.
+    /// Within a tier the first registration of a name counts, as in Pi. Between tiers the more trusted one's does.
     pub(super) fn tools_by_name(&self) -> IndexMap<String, Arc<ZoneTool>> {
         let mut tools = IndexMap::<String, Arc<ZoneTool>>::new();
-        for zone in self.zones() {
-            for tool in zone.state.lock().registry.tools() {
-                let known = tools.get(tool.name());
-                if known.is_none_or(|known| known.origin.zone != zone.zone && zone.level == Level::Trusted) {
-                    tools.insert(tool.name().to_owned(), tool.clone());
-                }
+        for (zone, _, tool) in self.in_order(Registry::tools) {
+            let known = tools.get(tool.name());
+            if known.is_none_or(|known| known.origin.zone.tier != zone.zone.tier && zone.level == Level::Trusted) {
+                tools.insert(tool.name().to_owned(), tool);
             }
         }
         tools

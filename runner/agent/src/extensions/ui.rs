@@ -16,15 +16,13 @@ pub struct Origin {
     pub zone: ZoneId,
     pub level: Level,
     pub path: Arc<Path>,
+    pub(super) label: Arc<str>,
 }
 
 impl Origin {
-    /// The extension's short name: its file's, or its folder's for an index file.
+    /// The extension's package, or else its short name.
     pub fn name(&self) -> String {
-        let named =
-            |part: &&Path| !part.file_stem().is_some_and(|stem| ["index", "src", "dist"].iter().any(|s| stem == *s));
-        let part = self.path.ancestors().find(named).and_then(Path::file_stem);
-        part.unwrap_or_default().to_string_lossy().into_owned()
+        self.label.to_string()
     }
 }
 
@@ -56,7 +54,7 @@ pub trait ExtensionUi: Send + Sync {
 
     fn report(&self, error: ExtensionError);
 
-    /// What a zone's extensions wrote to their console. A mode that draws the whole screen has no place for it.
+    /// What a zone's extensions wrote to their console.
     fn print(&self, _zone: ZoneId, _text: &str) {}
 
     /// The zone's factories are about to run, for the first time or afresh: drop all that it put on the screen.

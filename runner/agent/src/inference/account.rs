@@ -67,8 +67,8 @@ impl Inference {
         let keyring = |error: KeyringError| unusable(&subject, error);
         let _alone = self.lock_accounts().await.map_err(keyring)?;
         let Some(stored) = self.0.keyring.get(&item).await.map_err(keyring)? else { return Ok(None) };
-        let tokens =
-            Tokens::decode(&stored.value).ok_or_else(|| keyring(KeyringError::Damaged { item: item.clone() }))?;
+        let tokens = Tokens::decode(&stored.value)
+            .ok_or_else(|| keyring(KeyringError::Damaged { item: item.clone().into() }))?;
         if !tokens.is_due() {
             return Ok(Some(stored));
         }

@@ -3,7 +3,6 @@
 use picket_image::link::CallError;
 use picket_models::login::FlowError;
 use picket_models::{Failure, Model};
-use picket_policy::ZoneId;
 use picket_trust::keyring::{Credential, Item, KeyringError};
 use picket_trust::value;
 use secrecy::{ExposeSecret, SecretString};
@@ -134,8 +133,11 @@ impl Inference {
 
     /// Removes the provider's key, and the tokens that this project's zones have for it. Says whether there were any.
     pub async fn logout(&self, provider: &str) -> Result<bool, LoginError> {
-        let tokens = [ZoneId::PROJECT, ZoneId::USER, ZoneId::TEAM]
-            .map(|zone| Item::tokens(provider, zone, &self.0.setup.project));
+        let is_of_zone = |item: &Item| {
+            matches!(item, Item::Tokens { provider: own, project, .. }
+                if own == provider && project.as_ref().is_none_or(|project| *project == self.0.setup.project))
+        };
+        let tokens: Vec<_> = self.0.keyring.list()?.into_iter().map(|listed| listed.item).filter(is_of_zone).collect();
         let mut removed = self.end_account(provider).await?;
         for item in tokens.into_iter().chain([Item::provider_key(provider)]) {
             removed |= self.0.keyring.remove(&item).await?;

@@ -5,7 +5,8 @@ mod source;
 
 use std::path::{Path, PathBuf};
 
-use picket_policy::Level;
+use jiff::Timestamp;
+use picket_policy::{Level, Policy, Tier};
 use picket_trust::files::{Beneath, FileError};
 use picket_trust::paths::{Paths, project_key};
 use picket_trust::project::Resources as Project;
@@ -22,6 +23,11 @@ pub enum Owner {
     /// The user, with `-e`.
     ThisRun,
     Team,
+    /// Nobody yet: it is fetched to be looked at, and none of its scripts runs.
+    Review {
+        /// Whether a project has named it, and not the user.
+        of_project: bool,
+    },
     Project {
         folder: PathBuf,
         level: Level,
@@ -38,6 +44,8 @@ pub struct Package {
     pub store: PathBuf,
     /// What the team has signed of it. Nothing else is installed.
     pub locked: Option<Locked>,
+    /// When it was reviewed. No dependency that was published later is taken.
+    pub as_of: Option<Timestamp>,
 }
 
 impl Package {
@@ -49,9 +57,51 @@ impl Package {
             Owner::User => paths.agent.clone(),
             Owner::ThisRun => apart("tried"),
             Owner::Team => apart("team"),
+            Owner::Review { .. } => apart("review"),
             Owner::Project { folder, level } => apart(&format!("{}-{level}", project_key(folder))),
         };
-        Self { spec: spec.trim().to_owned(), remote, owner, store: PathBuf::new(), locked: None }.kept_in(&base)
+        Self { spec: spec.trim().to_owned(), remote, owner, store: PathBuf::new(), locked: None, as_of: None }
+            .kept_in(&base)
+    }
+
+    /// A package of the user's with a zone of its own has a store of its own, so that neither its install scripts nor
+    /// those of the others can change code of another zone.
+    pub fn as_placed(self, policy: &Policy, paths: &Paths) -> Self {
+        let names = [self.spec.clone(), self.remote.identity()];
+        let apart = self.set_apart(paths);
+        let is_placed = policy.zone_of(Tier::User, &names).is_some() || apart.dir().exists();
+        if self.owner == Owner::User && is_placed { apart } else { self }
+    }
+
+    pub fn set_apart(&self, paths: &Paths) -> Self {
+        self.kept_in(&paths.state().join("packages/zones").join(project_key(Path::new(&self.remote.identity()))))
+    }
+
+    /// What must be fetched before it loads. An npm package that has got a zone moves there at the version that it has.
+    pub fn to_fetch(self, paths: &Paths) -> Option<Self> {
+        let present = self.clone().or_shared(paths);
+        match &self.remote {
+            _ if !present.is_installed() => Some(self),
+            Remote::Npm { .. } if present.store != self.store => Some(self.at(present.release())),
+            _ => None,
+        }
+    }
+
+    /// The same package at one version or commit.
+    #[must_use]
+    pub fn at(self, release: Option<String>) -> Self {
+        Self { remote: release.into_iter().fold(self.remote, Remote::at), ..self }
+    }
+
+    /// What was installed before a package got its zone serves until it has been fetched there.
+    pub fn or_shared(self, paths: &Paths) -> Self {
+        let shared = self.kept_in(&paths.agent);
+        if self.owner == Owner::User && !self.is_installed() && shared.is_installed() { shared } else { self }
+    }
+
+    /// Whether other packages are in its store.
+    pub fn shares_store(&self, paths: &Paths) -> bool {
+        self.store.parent() == Some(&paths.agent)
     }
 
     /// The team's package as the lock of the profile in that folder has it, in a store for just that content.
@@ -72,7 +122,7 @@ impl Package {
     }
 
     /// The same package in the `npm` or `git` folder of `base`.
-    fn kept_in(&self, base: &Path) -> Self {
+    pub fn kept_in(&self, base: &Path) -> Self {
         let kind = if matches!(self.remote, Remote::Npm { .. }) { "npm" } else { "git" };
         Self { store: base.join(kind), ..self.clone() }
     }
@@ -93,6 +143,18 @@ impl Package {
     pub fn version(&self) -> Option<String> {
         let manifest = self.files(&HostFiles::default()).ok()?.read_text(&self.dir().join("package.json")).ok()??;
         Some(serde_json::from_str::<Value>(&manifest).ok()?.get("version")?.as_str()?.to_owned())
+    }
+
+    /// What tells one release from another: an npm package's version, or the commit that Picket cloned.
+    pub fn release(&self) -> Option<String> {
+        let read = |path: PathBuf| self.files(&HostFiles::default()).ok()?.read_text(&path).ok()?;
+        let Remote::Npm { name, .. } = &self.remote else {
+            return Some(read(self.dir().join(".git/picket-commit"))?.trim().to_owned()).filter(|it| is_commit(it));
+        };
+        // npm notes the registry's word there. The package's own manifest could say anything.
+        let store: Value = read(self.store.join("package.json")).and_then(|it| it.parse().ok()).unwrap_or_default();
+        let noted = store["dependencies"][name].as_str().map(str::to_owned);
+        noted.into_iter().chain(self.version()).find(|version| semver::Version::parse(version).is_ok())
     }
 
     /// Whether it is there, and an npm package in a version that its source allows.

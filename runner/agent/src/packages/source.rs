@@ -1,5 +1,6 @@
 //! Where a package comes from, as settings and the command line write it.
 
+use picket_policy::{Policy, Verdict};
 use url::Url;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +43,18 @@ impl Remote {
         match self {
             Self::Npm { name, .. } => format!("npm:{name}"),
             Self::Git { folder, .. } => format!("git:{folder}"),
+        }
+    }
+
+    /// Why `extensions.allow` denies the package, which is written as `spec`.
+    pub fn denial(&self, spec: &str, policy: &Policy) -> Option<Verdict> {
+        Some(policy.extension(spec)).filter(|it| !it.is_allowed() && !policy.extension(&self.identity()).is_allowed())
+    }
+
+    pub(super) fn at(self, release: String) -> Self {
+        match self {
+            Self::Npm { name, .. } => Self::Npm { name, version: Some(release) },
+            Self::Git { url, folder, .. } => Self::Git { url, folder, reference: Some(release) },
         }
     }
 }

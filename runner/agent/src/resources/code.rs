@@ -5,26 +5,25 @@ use std::path::{Path, PathBuf};
 
 use picket_policy::Table;
 use picket_trust::files::Beneath;
+use picket_trust::imports::{CODE_LIMIT, code_of};
 use picket_trust::project::Resources as Project;
 use picket_trust::tree::{Snapshot, Snapshots, Tree, TreeError};
 use sha2::{Digest, Sha256};
 
 use super::discovery::{Discovery, Found, Whose};
-use super::imports::code_of;
 use super::mounts::{Mounts, ReadOnly};
 use super::walk::Kind;
 use super::{Loader, ResourceError, Scope, SourceInfo, SourceOrigin};
 use crate::host_files::HostFiles;
 use crate::packages::Source;
 
-/// The largest file that an extension starts from.
-pub(super) const CODE_LIMIT: u64 = 64 << 20;
+/// Names that say nothing of an extension.
+const PLAIN: [&str; 3] = ["index", "src", "dist"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Code {
     /// In the order in which they load. A zone with none is not started.
     pub files: Vec<ExtensionFile>,
-    pub mounts: Vec<ReadOnly>,
     /// The copies that the code runs from. Keep them while the zone runs.
     pub snapshots: Vec<Snapshot>,
     /// The extensions that lie where zones can write, or once could.
@@ -70,12 +69,37 @@ pub struct ExtensionFile {
     pub source: SourceInfo,
     /// The file's SHA-256, for the audit log.
     pub digest: String,
+    /// Its place in its tier's order of loading.
+    pub position: usize,
+    /// What policy may call it.
+    pub names: Vec<String>,
+    pub mounts: Vec<ReadOnly>,
+    /// Its package, its own folder or the file itself, where the zone finds it.
+    pub unit: PathBuf,
+}
+
+impl ExtensionFile {
+    /// What the user knows it by: its package, else its file, or the folder of an index file.
+    pub fn label(&self) -> String {
+        let SourceInfo { source, origin, path, base_dir, .. } = &self.source;
+        let is_package = *origin == SourceOrigin::Package;
+        match (Source::parse(source), base_dir.as_ref().and_then(|folder| folder.file_name())) {
+            (Ok(Source::Remote(remote)), _) if is_package => remote.identity(),
+            (_, Some(folder)) if is_package && folder != "extensions" => folder.to_string_lossy().into_owned(),
+            _ => {
+                let is_telling =
+                    |part: &&Path| !part.file_stem().is_some_and(|stem| PLAIN.iter().any(|it| stem == *it));
+                path.ancestors().find(is_telling).and_then(Path::file_stem).unwrap_or_default().to_string_lossy().into()
+            }
+        }
+    }
 }
 
 impl Loader<'_> {
     /// The `-e` extensions, then the user's own, as far as policy allows them.
     pub fn user_code(&self) -> Result<Code, ResourceError> {
         let mut code = Code::default();
+        self.settings_of(Whose::Flags, &mut code.warnings);
         let mut found = Discovery::new(self, Whose::Flags, Kind::Extensions, &mut code.gaps).requested("-e", &[])?;
         if !self.flags.no_extensions {
             found.extend(self.extensions_of(Whose::User, &mut code));
@@ -99,19 +123,37 @@ impl Loader<'_> {
         let mut code = Code { snapshots: vec![project.snapshot().clone()], ..Code::default() };
         let mut found = self.extensions_of(Whose::Project(project), &mut code);
         self.keep_allowed(&mut found, Whose::Project(project), Kind::Extensions, &mut code.warnings);
+        let mut code = self.complete(code, found)?;
+        for file in &mut code.files {
+            let within =
+                |name: &String| Some(Path::new(name).strip_prefix(project.project()).ok()?.to_str()?.to_owned());
+            file.names.extend(file.names.iter().filter_map(within).collect::<Vec<_>>());
+        }
+        Ok(code)
+    }
+
+    /// The extensions of a stranger's package at `folder`. Nothing outside `store` is read or mounted for it.
+    pub fn package_code(&self, store: Beneath, folder: &Path, spec: &str) -> Result<Code, ResourceError> {
+        let mut code = Code::default();
+        let found =
+            Discovery::new(self, Whose::User, Kind::Extensions, &mut code.gaps).package_in(store, folder, spec)?;
         self.complete(code, found)
     }
 
-    /// Leaves out the extensions that `extensions.allow` denies, and the skills and prompts of a denied package.
-    pub(super) fn keep_allowed(&self, found: &mut Vec<Found>, whose: Whose, kind: Kind, warnings: &mut Vec<String>) {
-        let is_bound = match whose {
+    /// Whether `extensions.allow` binds the owner.
+    pub(super) fn is_bound(&self, whose: Whose) -> bool {
+        match whose {
             Whose::Flags | Whose::User => true,
             // Otherwise a member could put into any folder's `.pi` what the team has ruled out.
             Whose::Project(project) => self.policy.locks.contains_key(&Table::Extensions) && project.signer().is_none(),
             Whose::Team(_) => false,
-        };
+        }
+    }
+
+    /// Leaves out the extensions that `extensions.allow` denies, and the skills and prompts of a denied package.
+    pub(super) fn keep_allowed(&self, found: &mut Vec<Found>, whose: Whose, kind: Kind, warnings: &mut Vec<String>) {
         found.retain(|found| {
-            if !is_bound || (kind != Kind::Extensions && found.source.origin != SourceOrigin::Package) {
+            if !self.is_bound(whose) || (kind != Kind::Extensions && found.source.origin != SourceOrigin::Package) {
                 return true;
             }
             let verdicts: Vec<_> = policy_names(found).iter().map(|name| self.policy.extension(name)).collect();
@@ -130,7 +172,7 @@ impl Loader<'_> {
         let mut seen = HashSet::new();
         found.retain(|found| seen.insert(found.real.clone()));
         let (mut mounts, snapshots) = (Mounts::new(self), self.snapshots(&found)?);
-        for found in found {
+        for (position, found) in found.into_iter().enumerate() {
             let copy = self.files.exposed_root(&found.real).and_then(|root| snapshots.get_key_value(root));
             let path = match copy {
                 Some((root, snapshot)) => {
@@ -151,10 +193,22 @@ impl Loader<'_> {
             };
             let missing = || ResourceError::Missing { flag: "an extension's path", path: found.source.path.clone() };
             let digest = hex::encode(Sha256::digest(found.files.read(&path, CODE_LIMIT)?.ok_or_else(missing)?));
-            code.files.push(ExtensionFile { path, source: found.source, digest });
+            let within = found.collection.as_ref().and_then(|folder| found.real.strip_prefix(folder).ok());
+            let is_loose = found.source.origin != SourceOrigin::Package;
+            let depth = within.map_or(0, |it| it.iter().count().saturating_sub(is_loose.into()));
+            let (unit, names) = (path.ancestors().nth(depth).unwrap_or(&path).to_owned(), policy_names(&found));
+            code.files.push(ExtensionFile {
+                path,
+                source: found.source,
+                digest,
+                position,
+                names,
+                mounts: mounts.take(),
+                unit,
+            });
         }
         code.snapshots.extend(snapshots.into_values());
-        Ok(Code { mounts: mounts.finish(), ..code })
+        Ok(code)
     }
 
     /// Code that gates the tools cannot run from a folder that they can write, nor have its links followed there.
@@ -176,8 +230,8 @@ impl Loader<'_> {
 fn policy_names(found: &Found) -> Vec<String> {
     let SourceInfo { source, origin, path, base_dir, .. } = &found.source;
     let is_package = *origin == SourceOrigin::Package;
-    if is_package && matches!(Source::parse(source), Ok(Source::Remote(_))) {
-        return vec![source.clone()];
+    if is_package && let Ok(Source::Remote(remote)) = Source::parse(source) {
+        return vec![source.clone(), remote.identity()];
     }
     let paths = base_dir.iter().filter(|_| is_package).chain([path, &found.real]);
     paths.map(|path| path.to_string_lossy().into_owned()).collect()

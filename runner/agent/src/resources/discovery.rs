@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use picket_trust::files::Beneath;
 use picket_trust::project::Resources as Project;
 
 use super::filter::{Filter, is_glob, is_override};
@@ -91,7 +92,7 @@ impl<'a> Discovery<'a> {
         };
         let (patterns, paths): (Vec<_>, Vec<_>) =
             entries.iter().partition(|entry| is_override(entry) || is_glob(entry));
-        let filter = Filter::new(&self.base, patterns);
+        let filter = Filter::new(&self.base, patterns.into_iter().map(|it| self.with_home(it)));
         for entry in paths {
             if let Some(path) = self.locate(entry) {
                 let files = self.collect(&path);
@@ -99,8 +100,10 @@ impl<'a> Discovery<'a> {
             }
         }
         for folder in self.conventional_folders() {
-            let overrides =
-                Filter::new(folder.parent().unwrap_or(&folder), entries.iter().filter(|entry| is_override(entry)));
+            let overrides = Filter::new(
+                folder.parent().unwrap_or(&folder),
+                entries.iter().filter(|entry| is_override(entry)).map(|it| self.with_home(it)),
+            );
             let files = match self.kind {
                 Kind::Prompts => self.walker().prompts(&folder),
                 _ => self.collect(&folder),
@@ -128,6 +131,21 @@ impl<'a> Discovery<'a> {
         Ok(self.found)
     }
 
+    /// What the package at `root` holds.
+    pub fn package_in(mut self, store: Beneath, root: &Path, spec: &str) -> Result<Vec<Found>, ResourceError> {
+        let files = self.files.clone().confining(store);
+        self.add_offers(&PackageSetting::Source(spec.to_owned()), root, &files)?;
+        Ok(self.found)
+    }
+
+    /// A filter's `~` is the user's home.
+    fn with_home(&self, entry: &str) -> String {
+        let (mark, rest) = entry.split_at(usize::from(is_override(entry)));
+        let home = self.loader.paths.home.to_string_lossy();
+        let home = if matches!(mark, "+" | "-") { home.into_owned() } else { globset::escape(&home) };
+        rest.strip_prefix("~/").map_or_else(|| entry.to_owned(), |rest| format!("{mark}{home}/{rest}"))
+    }
+
     fn conventional_folders(&self) -> Vec<PathBuf> {
         let shared = match (self.kind, self.whose) {
             (Kind::Skills, Whose::Project(project)) => project.agents_skills(),
@@ -151,6 +169,9 @@ impl<'a> Discovery<'a> {
                 None => return Ok(()),
             },
             Source::Remote(remote) => {
+                if self.loader.denial(self.whose, spec, &remote).is_some() {
+                    return Ok(());
+                }
                 let package = self.loader.package(spec, remote, self.whose);
                 if !package.is_installed() {
                     self.warnings.push(format!(
@@ -161,13 +182,17 @@ impl<'a> Discovery<'a> {
                 (package.dir(), package.files(&self.files)?)
             }
         };
+        self.add_offers(setting, &root, &files)
+    }
 
-        let mut walker = Walker { files: &files, warnings: self.warnings };
-        let is_folder = walker.kind(&root) == Some(FileKind::Folder);
-        let offered = is_folder.then(|| walker.package(&root, self.kind)).flatten();
+    fn add_offers(&mut self, setting: &PackageSetting, root: &Path, files: &HostFiles) -> Result<(), ResourceError> {
+        let (spec, by_flag) = (setting.source(), matches!(self.whose, Whose::Flags));
+        let mut walker = Walker { files, warnings: self.warnings };
+        let is_folder = walker.kind(root) == Some(FileKind::Folder);
+        let offered = is_folder.then(|| walker.package(root, self.kind)).flatten();
         let is_package = offered.is_some();
         // Anything that is no package is one extension, or a folder of them.
-        let offered = offered.or_else(|| (self.kind == Kind::Extensions).then(|| walker.collect(&root, self.kind)));
+        let offered = offered.or_else(|| (self.kind == Kind::Extensions).then(|| walker.collect(root, self.kind)));
         let offered = offered.unwrap_or_default();
         if by_flag && !is_package && self.kind == Kind::Extensions && offered.is_empty() {
             return Err(ResourceError::Empty(spec.to_owned()));
@@ -175,14 +200,15 @@ impl<'a> Discovery<'a> {
         let origin = if by_flag && !is_package { SourceOrigin::TopLevel } else { SourceOrigin::Package };
         let source = if origin == SourceOrigin::Package { spec } else { "cli" };
         let source = SourceInfo { source: source.to_owned(), origin, ..SourceInfo::default() };
-        self.add(offered, &files, source, is_folder.then_some(&root), selection(setting, self.kind, &root));
+        self.add(offered, files, source, is_folder.then_some(root), selection(setting, self.kind, root));
         Ok(())
     }
 
     /// Where an entry of the owner's settings is. A project's entries lead only into its snapshot.
     fn locate(&mut self, entry: &str) -> Option<PathBuf> {
-        if entry.starts_with("builtin:") {
-            self.warnings.push(format!("Picket lacks the built-in extension {entry}"));
+        if let Some(name) = entry.strip_prefix("builtin:") {
+            let is_lacking = !super::loader::BUILT_IN_EXTENSIONS.contains(&name);
+            self.warnings.extend(is_lacking.then(|| format!("Picket lacks the built-in extension {entry}")));
             return None;
         }
         let written = self.loader.paths.expand(entry.trim());

@@ -35,14 +35,14 @@ pub(super) fn glob(pattern: &str) -> Option<GlobMatcher> {
 }
 
 impl Filter {
-    pub fn new<'a>(base: &Path, patterns: impl IntoIterator<Item = &'a String>) -> Self {
-        let rule = |pattern: &String| match pattern.split_at_checked(1) {
+    pub fn new(base: &Path, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let rule = |pattern: &str| match pattern.split_at_checked(1) {
             Some(("!", pattern)) => Rule::Exclude(glob(pattern)),
             Some(("+", path)) => Rule::Force(normalize(&base.join(path))),
             Some(("-", path)) => Rule::Forbid(normalize(&base.join(path))),
             _ => Rule::Include(glob(pattern)),
         };
-        Self { base: base.to_owned(), rules: patterns.into_iter().map(rule).collect() }
+        Self { base: base.to_owned(), rules: patterns.into_iter().map(|pattern| rule(pattern.as_ref())).collect() }
     }
 
     /// With no including glob, whatever is not excluded passes.

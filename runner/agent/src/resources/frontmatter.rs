@@ -27,7 +27,9 @@ impl Document {
 
         // With its opening fence, an empty block is a valid document too. Web pages hand out no-break spaces.
         let yaml = lines[start..end].join("\n").replace('\u{a0}', " ");
-        let fields = serde_saphyr::from_str(&yaml).map_err(|error| BadFrontMatter {
+        let fields =
+            serde_saphyr::from_str(&yaml).or_else(|error| serde_saphyr::from_str(&quoted(&yaml)).or(Err(error)));
+        let fields = fields.map_err(|error| BadFrontMatter {
             line: start as u64 + error.location().map_or(1, |place| place.line()),
             cause: error.without_snippet().to_string(),
         })?;
@@ -42,4 +44,15 @@ impl Document {
     pub fn is_true(&self, name: &str) -> bool {
         self.fields[name] == true
     }
+}
+
+/// The block with quotes round each plain value that holds a colon, as in `description: Use when: reviewing`.
+fn quoted(yaml: &str) -> String {
+    let mend = |line: &str| {
+        let (key, value) = line.split_once(": ").filter(|(key, _)| !key.starts_with([' ', '\t', '-', '#']))?;
+        let is_plain = !value.trim_start().starts_with(['"', '\'', '[', '{', '|', '>']);
+        (is_plain && (value.contains(": ") || value.trim_end().ends_with(':')))
+            .then(|| format!("{key}: {}", Value::from(value.trim())))
+    };
+    yaml.lines().map(|line| mend(line).unwrap_or_else(|| line.to_owned())).collect::<Vec<_>>().join("\n")
 }

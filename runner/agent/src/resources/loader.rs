@@ -3,21 +3,21 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use picket_policy::Policy;
+use picket_policy::{Policy, Verdict};
 use picket_trust::files::Beneath;
 use picket_trust::paths::Paths;
-use picket_trust::project::Resources as Project;
+use picket_trust::project::{CONTEXT_FILES, Resources as Project};
 
 use super::discovery::{Discovery, Found, Whose};
 use super::mounts::Mounts;
 use super::walk::Kind;
-use super::{ContextFile, ResourceError, Resources, Scope, SourceOrigin};
+use super::{CODEMODE, ContextFile, ResourceError, Resources, Scope, SourceOrigin, TOOL_SEARCH};
 use crate::host_files::{FileKind, HostFiles, normalize};
 use crate::packages::{Package, Remote, Source};
 use crate::settings::{PackageSetting, ResourceSettings, SettingsStore};
 
-/// In each folder, the first of these that exists.
-const CONTEXT_FILES: [&str; 5] = ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"];
+/// Those of Pi's built-in extensions that Picket has.
+pub(super) const BUILT_IN_EXTENSIONS: [&str; 3] = ["mcp", "codemode", "tool-search"];
 
 /// Pi's resource flags.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +26,7 @@ pub struct ResourceFlags {
     pub skills: Vec<String>,
     pub prompts: Vec<String>,
     pub no_extensions: bool,
+    pub no_mcp: bool,
     pub no_skills: bool,
     pub no_prompts: bool,
     pub no_context_files: bool,
@@ -58,12 +59,13 @@ impl Loader<'_> {
         let mut missing = Vec::new();
         for whose in owners {
             for setting in self.settings_of(whose, &mut Vec::new()).packages {
-                if let Ok(Source::Remote(remote)) = Source::parse(setting.source()) {
-                    missing.push(self.package(setting.source(), remote, whose));
+                if let Ok(Source::Remote(remote)) = Source::parse(setting.source())
+                    && self.denial(whose, setting.source(), &remote).is_none()
+                {
+                    missing.extend(self.own_copy(setting.source(), remote, whose).to_fetch(self.paths));
                 }
             }
         }
-        missing.retain(|package| !package.is_installed());
         missing
     }
 
@@ -81,7 +83,10 @@ impl Loader<'_> {
                 mounts.add_skill(&found);
             }
         }
-        resources.skill_mounts = mounts.finish();
+        resources.skill_mounts = mounts.take();
+        let off =
+            [("codemode", CODEMODE), ("tool-search", TOOL_SEARCH)].into_iter().filter(|(it, _)| !self.has_built_in(it));
+        resources.tools_off = off.map(|(_, tool)| tool).collect();
         for (found, text) in self.texts(Kind::Prompts, project, &mut resources.warnings)? {
             resources.add_prompt(&found.source.path.clone(), &text, found.source);
         }
@@ -203,6 +208,9 @@ impl Loader<'_> {
         };
         let taken: HashSet<_> = above.iter().filter_map(identity).collect();
         own.packages.retain(|package| {
+            if let Ok(Source::Remote(remote)) = Source::parse(package.source()) {
+                warnings.extend(self.denial(whose, package.source(), &remote).map(|denial| denial.to_string()));
+            }
             let is_taken = identity(package).is_some_and(|identity| taken.contains(&identity));
             if is_taken && matches!(package, PackageSetting::Filtered(_)) {
                 warnings
@@ -210,19 +218,32 @@ impl Loader<'_> {
             }
             !is_taken
         });
-        let is_built_in = |entry: &mut String| entry.starts_with("builtin:");
-        let lacking = own.extensions.extract_if(.., is_built_in);
-        warnings.extend(lacking.map(|entry| format!("Picket lacks the built-in extension {entry}")));
+        own.extensions.retain(|entry| {
+            let name = entry.trim_start_matches(['+', '-', '!']).strip_prefix("builtin:");
+            let lacking = entry.strip_prefix("builtin:").filter(|name| !BUILT_IN_EXTENSIONS.contains(name));
+            warnings.extend(lacking.map(|_| format!("Picket lacks the built-in extension {entry}")));
+            name.is_none()
+        });
         own
     }
 
     pub(super) fn package(&self, spec: &str, remote: Remote, whose: Whose) -> Package {
+        self.own_copy(spec, remote, whose).or_shared(self.paths)
+    }
+
+    fn own_copy(&self, spec: &str, remote: Remote, whose: Whose) -> Package {
         let package = Package::new(spec, remote, whose.owner(), self.paths);
         match whose {
             Whose::Project(project) => package.or_as_in(project),
             Whose::Team(profile) => package.locked_by(profile),
-            Whose::User | Whose::Flags => package,
+            Whose::User => package.as_placed(self.policy, self.paths),
+            Whose::Flags => package,
         }
+    }
+
+    /// Why policy lets the owner have no such package. It is then not fetched either.
+    pub(super) fn denial(&self, whose: Whose, spec: &str, remote: &Remote) -> Option<Verdict> {
+        remote.denial(spec, self.policy).filter(|_| self.is_bound(whose))
     }
 
     pub(super) fn absolute(&self, written: &str) -> PathBuf {

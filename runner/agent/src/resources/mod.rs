@@ -7,11 +7,11 @@ mod code;
 mod discovery;
 mod filter;
 mod frontmatter;
-mod imports;
 mod loader;
 mod mounts;
 mod picture;
 mod prompts;
+mod servers;
 mod skills;
 mod system_prompt;
 mod walk;
@@ -28,10 +28,14 @@ pub use loader::{Loader, ResourceFlags};
 pub use mounts::ReadOnly;
 pub use picture::{IMAGE_LIMIT, ImageError, Picture};
 pub use prompts::PromptTemplate;
+pub use servers::ServerList;
 pub use skills::Skill;
 pub use system_prompt::{BadSectionName, PromptModel, PromptOptions, Sections, diff_sections};
 
 use crate::packages::BadSource;
+
+pub const CODEMODE: &str = "codemode";
+pub const TOOL_SEARCH: &str = "tool_search";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ResourceError {
@@ -100,6 +104,8 @@ pub struct Resources {
     /// The profile's `APPEND_SYSTEM.md` and `AGENTS.md`. They come first, and nothing takes their place.
     pub team_addition: Option<String>,
     pub team_context: Option<ContextFile>,
+    /// The tools of Pi's built-in extensions that the settings or a flag turn off.
+    pub tools_off: Vec<&'static str>,
     /// What the tools zone mounts, so that the model can read the skills.
     pub skill_mounts: Vec<ReadOnly>,
     /// What was skipped, and why.

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use picket_trust::imports::scripts_of;
+
 use super::Loader;
 use super::discovery::Found;
 use crate::host_files::{HostFiles, normalize};
@@ -39,7 +41,18 @@ pub struct ReadOnly {
     pub target: PathBuf,
 }
 
+impl ReadOnly {
+    /// In order, and without those that another one makes needless.
+    pub fn fewest(mounts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut mounts: Vec<_> = mounts.into_iter().collect();
+        mounts.sort_by(|a, b| a.target.cmp(&b.target));
+        mounts.dedup_by(|inner, outer| inner.target.starts_with(&outer.target));
+        mounts
+    }
+}
+
 pub(super) struct Mounts {
+    agent: PathBuf,
     files: HostFiles,
     /// No mount may be one of these or hold one.
     guarded: Vec<PathBuf>,
@@ -53,7 +66,8 @@ impl Mounts {
         let own = [paths.home.clone(), paths.agent.clone(), workspace.to_owned(), std::env::temp_dir()];
         let private = own.into_iter().chain(PRIVATE.map(|name| paths.agent.join(name)));
         let guarded = private.map(|path| fs::canonicalize(&path).unwrap_or(path)).chain(SHARED.map(PathBuf::from));
-        Self { files: loader.files.clone(), guarded: guarded.collect(), chosen: BTreeMap::new() }
+        let agent = fs::canonicalize(&paths.agent).unwrap_or_else(|_| paths.agent.clone());
+        Self { agent, files: loader.files.clone(), guarded: guarded.collect(), chosen: BTreeMap::new() }
     }
 
     /// Its package or folder, and each `node_modules` that it can resolve from.
@@ -72,6 +86,24 @@ impl Mounts {
             self.add_following(&path);
             self.add_linked_code(&path);
         }
+        self.add_imported(&found.real);
+    }
+
+    /// An MCP server's program or script, with its package or virtual environment. The image has its own of a system's.
+    pub fn add_program(&mut self, path: &Path) {
+        let is_systems = ["/bin", "/usr", "/sbin"].iter().any(|folder| path.starts_with(folder));
+        if is_systems || !path.is_file() || self.files.exposed_root(path).is_some_and(|_| self.files.is_mounted(path)) {
+            return;
+        }
+        let folders = || path.ancestors().skip(1);
+        let is_package = |folder: &&Path| {
+            ["package.json", "pyproject.toml", "pyvenv.cfg"].iter().any(|name| folder.join(name).is_file())
+        };
+        let package = folders().take_while(|folder| self.may_mount(folder)).find(is_package);
+        let modules = folders().map(|folder| folder.join("node_modules")).filter(|modules| modules.is_dir());
+        for path in std::iter::once(package.unwrap_or(path).to_owned()).chain(modules) {
+            self.add_following(&path);
+        }
     }
 
     /// Its package or the folder of skills that it is in, or else its own folder.
@@ -87,15 +119,24 @@ impl Mounts {
         self.chosen.insert(real.to_owned(), real.to_owned());
     }
 
-    /// The mounts, without those that another one makes needless.
-    pub fn finish(self) -> Vec<ReadOnly> {
-        let mut mounts: Vec<ReadOnly> = Vec::new();
-        for (target, source) in self.chosen {
-            if !mounts.last().is_some_and(|outer| target.starts_with(&outer.target)) {
-                mounts.push(ReadOnly { source, target });
-            }
-        }
-        mounts
+    /// The mounts chosen since this was last asked.
+    pub fn take(&mut self) -> Vec<ReadOnly> {
+        ReadOnly::fewest(
+            std::mem::take(&mut self.chosen).into_iter().map(|(target, source)| ReadOnly { source, target }),
+        )
+    }
+
+    /// The scripts that it imports from elsewhere in its repository, or in the agent folder. A stranger's code could
+    /// name any file, so no other is mounted.
+    fn add_imported(&mut self, entry: &Path) {
+        let is_repository = |folder: &&Path| folder.join(".git").exists();
+        let repository = entry.ancestors().skip(1).take_while(|folder| self.may_mount(folder)).find(is_repository);
+        let Some(root) = repository.or(Some(&*self.agent).filter(|agent| entry.starts_with(agent))) else { return };
+        let is_private =
+            |path: &Path| PRIVATE.iter().chain(&["npm", "git"]).any(|it| path.starts_with(self.agent.join(it)));
+        let mut scripts = scripts_of(&self.files, root, entry);
+        scripts.retain(|path| self.files.resolve(path).is_ok_and(|real| real == *path) && !is_private(path));
+        scripts.iter().for_each(|script| self.add_following(script));
     }
 
     fn widest(&self, candidates: [Option<&Path>; 3]) -> Option<PathBuf> {

@@ -16,7 +16,9 @@ Your tools run in a container, not on the user's machine.
 and environment variables. You are not root, and only the project, your home folder and /tmp are writable.
 - A background process keeps running between calls and answers on the container's localhost.
 - When the sandbox denies something, the result says which rule did and how to allow it. Pass that on to the user; \
-do not look for a way around it.";
+do not look for a way around it.
+- To write a Pi extension, skill or package, first read docs/extensions.md and examples/extensions in \
+/opt/picket/node_modules/@earendil-works/pi-coding-agent. The user loads your work with /reload.";
 
 /// Pi's `BuildSystemPromptOptions`. Extensions read and change it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -62,6 +62,12 @@ impl SettingsStore {
         Ok(Self(Arc::new(RwLock::new(state))))
     }
 
+    /// Settings that say nothing, for code that is to learn nothing of the user.
+    pub fn blank(paths: &Paths) -> Result<Self, SettingsError> {
+        let user = SettingsFile::check(&paths.agent.join("settings.json"), "", Map::new())?;
+        Ok(Self(Arc::new(RwLock::new(State::new(Layers { team: None, user, project: None, run: Map::new() })?))))
+    }
+
     /// Lays over them what the project's settings may set at its level.
     pub fn add_project(&self, project: &Project) -> Result<(), SettingsError> {
         let text = project.snapshot().folder().read_text(&project.dir().join(".pi/settings.json"))?;

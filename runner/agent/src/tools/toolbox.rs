@@ -87,6 +87,17 @@ impl Toolbox {
         normalize(&whole).to_string_lossy().into_owned()
     }
 
+    /// Puts output that is too long to show in a new file of the zone's, and gives its path.
+    pub(crate) async fn keep(&self, bytes: &[u8]) -> Result<String, ToolError> {
+        let path = format!("/tmp/pi-mcp-{:016x}", fastrand::u64(..));
+        files::write(&self.link().await?, &path, bytes).await.map_err(ToolError::doing("write", &path))?;
+        Ok(path)
+    }
+
+    pub(crate) async fn link(&self) -> Result<Link, ToolError> {
+        Ok(self.zone.link().await?)
+    }
+
     /// Joins the line for a file before anything else is awaited, so that the calls of a batch keep their order.
     pub(super) async fn take_turn(&self, path: &str) -> Result<Turn, ToolError> {
         let resolving = async {
@@ -164,7 +175,7 @@ impl BuiltIn {
 }
 
 impl ToolSpec {
-    pub(super) fn built_in(name: &str, snippet: &str, description: &str, parameters: Value) -> Self {
+    pub(crate) fn built_in(name: &str, snippet: &str, description: &str, parameters: Value) -> Self {
         Self {
             name: name.to_owned(),
             label: name.to_owned(),

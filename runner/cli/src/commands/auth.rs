@@ -244,7 +244,7 @@ async fn import(inference: &Inference, format: Format) -> anyhow::Result<()> {
 }
 
 /// An account login, on standard error and standard input.
-struct Terminal;
+pub(super) struct Terminal;
 
 #[async_trait]
 impl LoginUi for Terminal {

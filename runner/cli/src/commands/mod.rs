@@ -7,6 +7,7 @@ mod completions;
 mod doctor;
 mod image;
 pub mod list_models;
+pub mod mcp;
 mod packages;
 pub mod policy;
 mod profile;
@@ -28,7 +29,7 @@ pub enum Command {
     /// Store, check and list providers' keys
     Auth(auth::Args),
     /// Install a package from npm, git or a folder
-    Install(packages::Change),
+    Install(packages::Install),
     /// Remove a package
     #[command(alias = "uninstall")]
     Remove(packages::Change),
@@ -36,6 +37,8 @@ pub enum Command {
     Update(packages::Update),
     /// List the packages that the settings name
     List(packages::List),
+    /// Add, list and sign in to MCP servers
+    Mcp(mcp::Args),
     /// Write, check and question the policy
     Policy(policy::Args),
     /// Keep the secrets that zones use through placeholders
@@ -66,8 +69,6 @@ pub enum Command {
     Manual,
     #[command(hide = true)]
     Config(Lacking),
-    #[command(hide = true)]
-    Mcp(Lacking),
 }
 
 /// The arguments of a command of Pi's that Picket lacks. It is parsed so that it does not become a prompt.
@@ -87,7 +88,7 @@ impl Command {
             Self::Update(args) => packages::update(args, paths).await,
             Self::List(args) => packages::list(args, paths).await,
             Self::Config(_) => bail!("Picket lacks `pi config`. Edit the resource lists in settings.json"),
-            Self::Mcp(_) => bail!("Picket lacks built-in MCP. Install an MCP extension with `pi install`"),
+            Self::Mcp(args) => mcp::run(args, paths).await,
             Self::Policy(args) => policy::run(args, paths).await,
             Self::Secret(args) => secret::run(args, paths).await,
             Self::Image(args) => image::run(args, paths).await,

@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const HEAD_LIMIT: u64 = 64 << 10;
 const PASTE: &str = "If the browser is on another machine, paste the address that it ends on:";
 
-pub(super) struct Callback {
+pub struct Callback {
     pub url: Url,
     listener: TcpListener,
 }
@@ -30,6 +30,11 @@ impl Callback {
 
     /// Sends the user to `page`, and gives the code that comes back with `state`.
     pub async fn code(&self, page: &Url, state: Option<&str>, ui: &dyn LoginUi) -> Result<String, FlowError> {
+        Ok(field(&self.answer(page, state, ui).await?, "code").unwrap_or_default())
+    }
+
+    /// [`Self::code`], with the whole address that the browser was sent to.
+    pub async fn answer(&self, page: &Url, state: Option<&str>, ui: &dyn LoginUi) -> Result<Url, FlowError> {
         ui.tell(format!("Open this address to log in: {page}"));
         let pasted = async {
             loop {
@@ -54,7 +59,7 @@ impl Callback {
         }
     }
 
-    async fn visit(&self, mut stream: TcpStream, state: Option<&str>) -> Option<Result<String, FlowError>> {
+    async fn visit(&self, mut stream: TcpStream, state: Option<&str>) -> Option<Result<Url, FlowError>> {
         let mut lines = BufReader::new((&mut stream).take(HEAD_LIMIT)).lines();
         let first = lines.next_line().await.ok()??;
         while !lines.next_line().await.ok()??.is_empty() {}
@@ -70,11 +75,17 @@ impl Callback {
     }
 
     /// `None` when `url` is no answer to this login.
-    fn outcome(&self, url: &Url, state: Option<&str>) -> Option<Result<String, FlowError>> {
-        let field = |name: &str| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
+    fn outcome(&self, url: &Url, state: Option<&str>) -> Option<Result<Url, FlowError>> {
+        let field = |name| field(url, name);
         if url.path() != self.url.path() || state.is_some_and(|state| field("state").as_deref() != Some(state)) {
             return None;
         }
-        field("code").map(Ok).or_else(|| Some(Err(FlowError::Refused(field("error_description").or(field("error"))?))))
+        field("code")
+            .map(|_| Ok(url.clone()))
+            .or_else(|| Some(Err(FlowError::Refused(field("error_description").or(field("error"))?))))
     }
+}
+
+fn field(url: &Url, name: &str) -> Option<String> {
+    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
 }

@@ -20,7 +20,7 @@ use url::Url;
 
 use crate::transport::is_loopback;
 use crate::{Direct, Failure};
-use browser::Callback;
+pub use browser::Callback;
 pub use tokens::Tokens;
 
 #[derive(Debug, thiserror::Error)]

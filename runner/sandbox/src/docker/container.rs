@@ -30,6 +30,8 @@ pub(super) async fn specification(
         format!("PICKET_ZONE={zone}"),
     ]);
     env.extend(time_zone().map(|name| format!("TZ={name}")));
+    let sessions = spec.sessions.as_deref().map(text).transpose()?;
+    env.extend(sessions.iter().map(|folder| format!("PICKET_SESSIONS={folder}")));
     let labels = [
         (runs::STATE_LABEL, text(&docker.paths.state())?),
         (runs::RUN_LABEL, docker.record.id.clone()),
@@ -55,12 +57,12 @@ pub(super) async fn specification(
         open_stdin: Some(true),
         stdin_once: Some(true),
         tty: Some(false),
-        host_config: Some(confinement(docker, binds).await?),
+        host_config: Some(confinement(docker, binds, sessions.as_deref()).await?),
         ..Default::default()
     })
 }
 
-async fn confinement(docker: &Docker, binds: &[Bind]) -> Result<HostConfig, SandboxError> {
+async fn confinement(docker: &Docker, binds: &[Bind], sessions: Option<&str>) -> Result<HostConfig, SandboxError> {
     // The engine's own seccomp and AppArmor profiles apply, since none is named.
     let mut security = vec!["no-new-privileges".to_owned()];
     if docker.traits.selinux {
@@ -70,6 +72,7 @@ async fn confinement(docker: &Docker, binds: &[Bind]) -> Result<HostConfig, Sand
     let memory = i64::try_from(docker.limits.memory).unwrap_or(i64::MAX);
     let scratch: HashMap<_, _> = SCRATCH_FOLDERS
         .into_iter()
+        .chain(sessions)
         .filter(|folder| binds.iter().all(|bind| bind.target != Path::new(folder)))
         .map(|folder| (folder.to_owned(), "rw,exec,nosuid,nodev,mode=1777".to_owned()))
         .collect();

@@ -1,14 +1,16 @@
 //! One zone's decisions. Each is recorded before it takes effect, and each failure is kept for the model.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use picket_policy::{Decision, Endpoint, HostPattern, Policy, Remedy, RequestPath, Secret, Variable, Verdict, ZoneId};
 use picket_trust::approval::{self, Denial};
 use picket_trust::audit::{self, Event};
+use picket_trust::network::without_keys;
 use picket_trust::user::Topic;
 
 use super::Shared;
@@ -17,6 +19,7 @@ use super::error::EgressError;
 /// How many different failures are kept for the model, and how much of a path is quoted or recorded.
 const NOTES: usize = 8;
 const QUOTED_CHARS: usize = 2000;
+const MOST_TRIED: usize = 64;
 
 pub(super) enum Reach {
     /// What the run's policy grants.
@@ -48,19 +51,42 @@ pub(super) struct Gate {
     pub zone: ZoneId,
     reach: Reach,
     notes: Mutex<VecDeque<(Instant, String)>>,
+    /// The run's policy as it was last seen, and what holds in this zone under it.
+    inside: Mutex<Option<(Arc<Policy>, Arc<Policy>)>>,
+    /// The registries from which it may download.
+    downloads: Mutex<Vec<HostPattern>>,
+    /// The first endpoints that were denied.
+    pub tried: Mutex<BTreeSet<String>>,
+    pub has_private_paths: AtomicBool,
 }
 
 impl Gate {
     pub fn new(shared: Arc<Shared>, zone: ZoneId, reach: Reach) -> Self {
-        Self { shared, zone, reach, notes: Mutex::default() }
+        let (notes, inside, downloads, tried, has_private_paths) = Default::default();
+        Self { shared, zone, reach, notes, inside, downloads, tried, has_private_paths }
+    }
+
+    pub fn allow_downloads(&self, hosts: Vec<HostPattern>) {
+        let mut inside = self.inside.lock();
+        let known = &mut *self.downloads.lock();
+        known.extend(hosts.into_iter().filter(|host| !known.contains(host)).collect::<Vec<_>>());
+        *inside = None;
     }
 
     pub fn policy(&self) -> Arc<Policy> {
-        match &self.reach {
+        let whole = match &self.reach {
             Reach::Policy => self.shared.policy.get(),
-            Reach::Nothing => Arc::default(),
+            Reach::Nothing => return Arc::default(),
             Reach::Sources { policy, .. } => policy.clone(),
-        }
+        };
+        let known = &mut *self.inside.lock();
+        known.take_if(|(seen, _)| !Arc::ptr_eq(seen, &whole));
+        known
+            .get_or_insert_with(|| {
+                (whole.clone(), Arc::new(whole.inside(self.zone).with_downloads(&self.downloads.lock())))
+            })
+            .1
+            .clone()
     }
 
     pub fn forwards(&self) -> Vec<u16> {
@@ -72,9 +98,7 @@ impl Gate {
 
     /// The secrets whose placeholders this zone gets.
     pub fn secrets(&self) -> Vec<(Variable, Secret)> {
-        let policy = self.policy();
-        let granted = policy.secrets.iter().filter(|(_, secret)| secret.value.zones.contains(&self.zone.tier));
-        granted.map(|(name, secret)| (name.clone(), secret.value.clone())).collect()
+        self.policy().secrets.iter().map(|(name, secret)| (name.clone(), secret.value.clone())).collect()
     }
 
     pub fn secrets_for(&self, endpoint: &Endpoint) -> Vec<(Variable, Secret)> {
@@ -107,7 +131,12 @@ impl Gate {
     /// Judges one request on a route. Where policy asks, the user has answered for the whole route.
     pub fn admit_request(&self, route: &Route, method: &str, path: &RequestPath) -> Result<(), EgressError> {
         let verdict = self.policy().request(&route.endpoint, method, path);
-        let request = Some(shortened(&format!("{method} {}", path.as_str())));
+        let request = format!("{method} {}", path.as_str());
+        let request = Some(shortened(&if self.has_private_paths.load(Ordering::Relaxed) {
+            without_keys(&request)
+        } else {
+            request
+        }));
         let rule = match verdict.decision {
             Decision::Deny => return Err(self.deny(&route.endpoint, request, &verdict)),
             Decision::Ask => "the user approved the connection".to_owned(),
@@ -158,12 +187,15 @@ impl Gate {
     }
 
     fn deny(&self, endpoint: &Endpoint, request: Option<String>, verdict: &Verdict) -> EgressError {
-        let denial = Denial::from(&Verdict { subject: shortened(&verdict.subject), ..verdict.clone() });
+        let denial = Denial::from(&Verdict { subject: shortened(&verdict.subject), ..verdict.clone() }).of(self.zone);
         self.shared.approvals.tell(Topic::Network, &denial.message);
         self.record_denial(endpoint, request, denial)
     }
 
     fn record_denial(&self, endpoint: &Endpoint, request: Option<String>, denial: Denial) -> EgressError {
+        if let Some(mut tried) = Some(self.tried.lock()).filter(|tried| tried.len() < MOST_TRIED) {
+            tried.insert(endpoint.to_string());
+        }
         self.record(endpoint, request, audit::Verdict::denied(&denial.rule)).err().unwrap_or(denial.into())
     }
 

@@ -17,6 +17,7 @@ mod tunnel;
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
@@ -30,7 +31,7 @@ use picket_policy::{HostPattern, Level, Policy, ZoneId};
 use picket_trust::approval::Approvals;
 use picket_trust::audit::Audit;
 use picket_trust::live::Live;
-use picket_trust::network::{NetworkError, ResponseBody, ZoneNetwork};
+use picket_trust::network::{NetworkError, PrivatePath, ResponseBody, ZoneNetwork};
 use picket_trust::paths::Paths;
 use tokio_util::sync::CancellationToken;
 
@@ -38,6 +39,7 @@ use crate::{HookError, ZoneHook};
 use exchange::Exchanges;
 use gate::{Gate, Reach};
 pub use relay::{CONNECTIONS, Outfit, PROXY_PORT};
+pub use secrets::placeholder;
 pub(crate) use tls::pem;
 
 /// One run's way out, for all of its zones.
@@ -99,6 +101,18 @@ impl Egress {
         Arc::new(relay::Relay::new(gate))
     }
 
+    /// Lets the zone make GET requests to the user's package registries.
+    pub async fn allow_downloads(&self, zone: ZoneId, hosts: Vec<HostPattern>) -> Result<(), HookError> {
+        let gate = self.gates.lock().get(&zone).cloned();
+        gate.inspect(|gate| gate.allow_downloads(hosts));
+        self.refit().await
+    }
+
+    /// The endpoints that the zone was denied.
+    pub fn tried(&self, zone: ZoneId) -> Vec<String> {
+        self.gates.lock().get(&zone).map(|gate| gate.tried.lock().iter().cloned().collect()).unwrap_or_default()
+    }
+
     /// The hook for a container that installs a package for `zone`, and reaches nothing but its `sources`.
     ///
     /// A source of the user zone's was named by the user, so it needs no rule unless `network` is locked.
@@ -115,6 +129,7 @@ impl ZoneNetwork for Egress {
     async fn send(&self, zone: ZoneId, request: Request<Bytes>) -> Result<Response<ResponseBody>, NetworkError> {
         let gate = self.gates.lock().get(&zone).cloned();
         let gate = gate.ok_or_else(|| NetworkError::Denied(format!("The {zone} zone has no network.")))?;
+        gate.has_private_paths.fetch_or(request.extensions().get::<PrivatePath>().is_some(), Ordering::Relaxed);
         let request = request.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
         let response = Exchanges::new(gate).send(request).await?.await?;
         Ok(response.map(|body| Box::pin(body.into_data_stream().map_err(io::Error::other)) as ResponseBody))

@@ -8,7 +8,7 @@ use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use picket_image::link::{Link, Stream};
 use picket_image::messages::network::{Relayed, Roots, StartRelay};
-use picket_policy::{Policy, Tier, Variable};
+use picket_policy::{Policy, Variable};
 use picket_trust::user::Topic;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -49,9 +49,9 @@ pub struct Outfit {
 }
 
 impl Outfit {
-    pub fn of(policy: &Policy, tier: Tier) -> Self {
-        let granted = policy.secrets.iter().filter(|(_, secret)| secret.value.zones.contains(&tier));
-        let secrets: Vec<_> = granted.map(|(name, _)| name.clone()).collect();
+    /// `policy` is the one inside the zone.
+    pub fn of(policy: &Policy) -> Self {
+        let secrets: Vec<_> = policy.secrets.keys().cloned().collect();
         let mut rules = policy.network.allow.iter().chain(&policy.network.deny);
         Self { intercepts: !secrets.is_empty() || rules.any(|rule| rule.value.is_narrow()), secrets }
     }
@@ -76,7 +76,7 @@ impl Relay {
 impl ZoneHook for Relay {
     async fn starting(&self, spec: &mut ZoneSpec) -> Result<(), HookError> {
         let mut set = |name: &str, value: &str| spec.env.push((name.to_owned(), value.to_owned()));
-        for name in &Outfit::of(&self.gate.policy(), self.gate.zone.tier).secrets {
+        for name in &Outfit::of(&self.gate.policy()).secrets {
             set(name.as_str(), &secrets::placeholder(name));
         }
         // A zone with no network gets the proxy too, so that it learns why, and what would allow it.
@@ -118,7 +118,7 @@ impl ZoneHook for Relay {
 /// `None` for a zone with no network, which starts faster without.
 pub(super) fn read_bundle(gate: &Arc<Gate>) -> Option<Bundle> {
     let (policy, gate) = (gate.policy(), gate.clone());
-    let intercepts = Outfit::of(&policy, gate.zone.tier).intercepts;
+    let intercepts = Outfit::of(&policy).intercepts;
     policy.has_network().then(|| spawn_blocking(move || gate.shared.tls.bundle(intercepts)))
 }
 

@@ -29,7 +29,7 @@ pub(super) enum SecretError {
 
 /// What a zone has in place of a secret. It is worth nothing outside the zones that are granted the secret, so it is
 /// the same in every run, and a configuration file in a zone's home can keep it.
-pub(super) fn placeholder(name: &Variable) -> String {
+pub fn placeholder(name: &Variable) -> String {
     format!("picket-secret-{name}-placeholder")
 }
 

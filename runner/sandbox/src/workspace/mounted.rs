@@ -90,6 +90,8 @@ pub(super) struct State {
     pub made: BTreeSet<PathBuf>,
     pub emptied: BTreeSet<PathBuf>,
     pub held: usize,
+    /// How many covered files the host has changed for a zone.
+    pub granted: usize,
     /// For the model, with the result of the call under way or the next.
     notes: Vec<String>,
     told: BTreeSet<String>,
@@ -133,6 +135,7 @@ impl Mounted {
             made: BTreeSet::new(),
             emptied: BTreeSet::new(),
             held: 0,
+            granted: 0,
             notes: Vec::new(),
             told: BTreeSet::new(),
         };
@@ -229,6 +232,15 @@ impl Mounted {
         let maker = if self.writers(state) == Writers::User { Maker::User } else { Maker::Zones };
         state.writers = Writers::Zones;
         caught_up.and(Ok(state.baseline.known.note_tips(&self.paths, &self.view.extent().all, maker)?))
+    }
+
+    /// A number that stays the same for as long as no zone can have changed anything in `folder`. `None` once one can.
+    pub fn seal_of(&self, folder: &Path) -> Option<usize> {
+        let state = self.state.lock();
+        let is_covered = |covers: &Covers| covers.0.get(folder).is_some_and(|cover| cover.kind == Kind::ReadOnly);
+        let is_loose = state.first.loose(&self.view.extent().all).iter().any(|path| folder.starts_with(path));
+        (is_covered(&state.first) && is_covered(&state.baseline.covers) && !is_loose && !self.is_shared())
+            .then_some(state.granted)
     }
 
     fn is_shared(&self) -> bool {

@@ -52,7 +52,7 @@ impl Mounted {
     }
 
     fn set_up_git(&self, spec: &mut ZoneSpec, most: Access) -> Result<(), FileError> {
-        let config = self.view.git_config_for(&self.policy.get(), spec.zone.tier, most == Access::Write);
+        let config = self.view.git_config_for(&self.policy.get().inside(spec.zone), most == Access::Write);
         spec.mounts.push(self.constant(config.as_bytes())?.at("/etc/gitconfig"));
         for file in GlobalFile::ALL {
             if let Some(bytes) = self.view.global_git_file(file, &self.paths)? {

@@ -157,6 +157,7 @@ impl Mounted {
         }
         let granted = Event::WriteGranted { zone, path: path.to_string_lossy().into_owned(), rule: rule.to_owned() };
         self.audit.record(granted).map_err(host)?;
+        state.granted += 1;
         let is_on = !state.baseline.covers.loose(self.trees()).contains(&&path.to_owned());
         match (&wanted, &target) {
             (Some(content), _) => content.write(self.trees(), path)?,

@@ -64,6 +64,12 @@ pub struct Record {
     pub project: Option<String>,
     #[serde(flatten)]
     pub event: Event,
+    /// Where the event's `zone`, which is a tier, is not that tier's main one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone_name: Option<String>,
+    /// What such a zone holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub package: Option<String>,
 }
 
 /// A run's handle on the log. Clones share the session, the project and the count of denials.
@@ -144,7 +150,7 @@ impl Audit {
         }
         let Subject { session, project } = self.subject.lock().clone();
         let run = self.run.id.clone();
-        let chain = &self.run.chain;
+        let (chain, named) = (&self.run.chain, event.zone().filter(|zone| !zone.is_main()));
         chain
             .append(|seq, prev| Record {
                 version: VERSION,
@@ -155,6 +161,8 @@ impl Audit {
                 session,
                 project,
                 event,
+                zone_name: named.map(|zone| zone.table().to_owned()),
+                package: named.map(|zone| zone.holds.to_owned()),
             })
             .inspect(|_| _ = self.run.written.fetch_add(1, Ordering::Relaxed))
             .map_err(|cause| self.unwritable(cause))

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use picket_policy::Tier;
+use picket_policy::ZoneName;
 
 use super::chain::hash_of;
 use super::segments::Lines;
@@ -21,7 +21,8 @@ pub struct Filter {
     pub run: Option<String>,
     /// The start of an event's name.
     pub event: Option<String>,
-    pub zone: Option<Tier>,
+    /// A tier, or a zone's name.
+    pub zone: Option<ZoneName>,
     /// A folder that holds the project.
     pub project: Option<PathBuf>,
     /// A file that the record names, or a folder that holds one.
@@ -40,11 +41,14 @@ impl Filter {
             let whole = |file: &PathBuf| normalize(&project.unwrap_or(Path::new("/")).join(file));
             record.event.files().iter().any(|file| whole(file).starts_with(wanted))
         };
+        let is_its_zone = |zone: &ZoneName| {
+            [record.event.zone().map(|own| own.name), record.zone_name.as_deref()].contains(&Some(zone.as_str()))
+        };
         (!self.denied || record.event.is_denial())
             && starts(&self.session, record.session.as_deref())
             && starts(&self.run, Some(&record.run))
             && starts(&self.event, Some(record.event.kind()))
-            && self.zone.is_none_or(|zone| record.event.zone().is_some_and(|own| own.tier == zone))
+            && self.zone.as_ref().is_none_or(is_its_zone)
             && self.project.as_deref().is_none_or(|folder| project.is_some_and(|path| path.starts_with(folder)))
             && self.file.as_deref().is_none_or(names)
             && self.since.is_none_or(|since| record.time >= since)

@@ -168,6 +168,8 @@ impl Trust {
         };
         let standing = store.as_ref().map(|store| store.standing(project.path(), project.digest()));
         let kept = previous.filter(|_| !withdrawn).and_then(|previous| kept_answer(previous, &project, &standing));
+        let previous = previous.filter(|_| !withdrawn && flag.is_none());
+        let kept = kept.or_else(|| self.edited_by_user(previous?, &project, standing.as_ref()?, user));
         let (level, reason) = match flag.map(|level| (level, Reason::Flag)).or(kept) {
             Some(answer) => answer,
             None => self.answer(&project, standing, fallback, handler, user).await?,
@@ -182,6 +184,26 @@ impl Trust {
     /// Lets the project's extensions load at the restricted level, for `pi trust inspect --probe`.
     pub fn probe(&self, project: Project) -> Result<Decision, TrustError> {
         self.recorded(self.conclude(project, Level::Restricted, Reason::Probe, None)?)
+    }
+
+    /// The earlier answer, for content that differs from the earlier one only by edits that the user has said to trust.
+    fn edited_by_user(
+        &self,
+        previous: &Decision,
+        project: &Project,
+        standing: &Standing,
+        user: &dyn User,
+    ) -> Option<(Level, Reason)> {
+        let changes = project.tree().changes_since(previous.project.as_ref()?.tree());
+        let is_open = previous.is_reviewed() && matches!(standing, Standing::Undecided | Standing::Lapsed(_));
+        if !is_open || !self.edits.are_users(changes.iter().map(|change| project.workspace().root().join(&change.path)))
+        {
+            return None;
+        }
+        if previous.stored.is_some() {
+            self.try_to_remember(project, previous.level, user);
+        }
+        Some((previous.level, Reason::Prompt))
     }
 
     /// The order of decision after the flag. `standing` is `None` when the store cannot be read.

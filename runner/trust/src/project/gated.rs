@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{TrustError, Vouchers};
 use crate::files::{self, Beneath, FileError, normalize};
+use crate::imports::{CODE_LIMIT, Reader, imports_of, is_script};
 use crate::paths::Paths;
 use crate::tree::{Tree, TreeError};
 use crate::view::{Sight, View};
@@ -102,8 +103,14 @@ impl Project {
     }
 
     fn scan(site: Arc<Site>) -> Result<Self, TreeError> {
-        let roots = site.roots();
-        let tree = Tree::scan(&site.workspace, &roots, &|path| site.withholds(path))?;
+        let mut roots = site.roots();
+        let scan = |roots: &[PathBuf]| Tree::scan(&site.workspace, roots, &|path| site.withholds(path));
+        let mut tree = scan(&roots)?;
+        let imported = site.imported_by(&tree);
+        if !imported.is_empty() {
+            roots.extend(imported);
+            tree = scan(&roots)?;
+        }
         Ok(Self { digest: tree.digest(), tree: Arc::new(tree), roots, site, vouchers: Arc::default() })
     }
 
@@ -123,6 +130,14 @@ impl Project {
 
     pub(super) fn workspace(&self) -> &Beneath {
         &self.site.workspace
+    }
+
+    pub(super) fn view(&self) -> &View {
+        &self.site.view
+    }
+
+    pub(super) fn home(&self) -> &Path {
+        &self.site.paths.home
     }
 
     pub(super) fn tree(&self) -> &Tree {
@@ -156,6 +171,7 @@ impl Site {
         found.is_some_and(|found| match (found.sight, found.rule.source) {
             // Reading it fails next, and says why.
             (Sight::Closed, _) => false,
+            (Sight::Private, _) if path.iter().any(|name| name == "node_modules") => false,
             (Sight::Private, _) | (_, Source::File { layer: Layer::Project, .. }) => !is_own,
             _ => true,
         })
@@ -168,10 +184,7 @@ impl Site {
     fn roots(&self) -> Vec<PathBuf> {
         let mut roots: Vec<_> = GATED.iter().map(|name| self.config(name)).collect();
         roots.extend(self.folder.ancestors().map(|folder| folder.join(".agents/skills")));
-        // Settings that cannot be read point to nothing. They are reported where they are shown or loaded.
-        let text = self.workspace.read_text(&self.config("settings.json")).ok().flatten().unwrap_or_default();
-        let settings = serde_json::from_str(&text).unwrap_or_default();
-        for (_, entry) in resource_entries(&settings) {
+        for (_, entry) in resource_entries(&self.settings()) {
             match self.pointer(entry) {
                 Pointer::Inside(path) => roots.push(path),
                 Pointer::Remote => roots.extend(INSTALLED.map(|name| self.config(name))),
@@ -179,6 +192,31 @@ impl Site {
             }
         }
         roots
+    }
+
+    /// What the project's extensions import from the rest of the workspace, by paths from its root.
+    fn imported_by(&self, tree: &Tree) -> Vec<PathBuf> {
+        let (root, settings) = (self.workspace.root(), self.settings());
+        let named = resource_entries(&settings).filter(|(key, _)| matches!(*key, "extensions" | "packages"));
+        let named =
+            named.filter_map(|(_, it)| if let Pointer::Inside(path) = self.pointer(it) { Some(path) } else { None });
+        let code: Vec<_> = named.chain([self.config("extensions")]).collect();
+        let is_own_script = |path: &&PathBuf| {
+            let within = code.iter().find_map(|folder| path.strip_prefix(folder).ok());
+            is_script(path) && within.is_some_and(|within| within.iter().all(|name| name != "node_modules"))
+        };
+        let needed = imports_of(self, root, tree.nodes().keys().filter(is_own_script).map(|path| root.join(path)));
+        let needed = needed.iter().filter_map(|path| path.strip_prefix(root).ok());
+        needed
+            .filter(|path| !path.ancestors().any(|it| tree.nodes().contains_key(it)) && !tree.holds(path))
+            .map(Path::to_owned)
+            .collect()
+    }
+
+    /// Settings that cannot be read point to nothing. They are reported where they are shown or loaded.
+    fn settings(&self) -> Map<String, Value> {
+        let text = self.workspace.read_text(&self.config("settings.json")).ok().flatten().unwrap_or_default();
+        serde_json::from_str(&text).unwrap_or_default()
     }
 
     fn pointer(&self, entry: &str) -> Pointer {
@@ -194,6 +232,23 @@ impl Site {
             Ok(path) => Pointer::Inside(path.to_owned()),
             Err(_) => Pointer::Outside,
         }
+    }
+}
+
+impl Reader for Site {
+    fn is_file(&self, path: &Path) -> bool {
+        let found =
+            self.real(path).and_then(|real| self.workspace.dir().metadata(self.workspace.relative(&real).ok()?).ok());
+        found.is_some_and(|found| found.is_file())
+    }
+
+    fn content(&self, path: &Path) -> Option<Vec<u8>> {
+        self.workspace.read(&self.real(path)?, CODE_LIMIT).ok()?
+    }
+
+    fn real(&self, path: &Path) -> Option<PathBuf> {
+        let real = normalize(&self.workspace.dir().canonicalize(self.workspace.relative(path).ok()?).ok()?);
+        (!self.withholds(&real)).then(|| self.workspace.root().join(real))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Project trust: which resources are gated, what is stored about them, and the decision that lets them load.
 
 mod decision;
+mod edits;
 mod gated;
 mod inspection;
 mod prompt;
@@ -22,8 +23,9 @@ use crate::paths::Paths;
 use crate::stored::StoredError;
 use crate::tree::{Change, Snapshots, Tree, TreeError};
 pub use decision::{Decision, Fallback, HandlerAnswer, Reason, Request};
+pub use edits::{EDITS_CHOICE, Edits};
 pub use gated::Project;
-pub use inspection::{GatedFile, Inspection, Note};
+pub use inspection::{CONTEXT_FILES, GatedFile, Inspection, Note};
 pub use prompt::Staging;
 pub use resources::Resources;
 pub use restrictions::{Approved, Restrictions, Written};
@@ -103,6 +105,7 @@ pub struct Trust {
     /// Holds what [`Restrictions`] keeps.
     notes: PathBuf,
     pub staging: Staging,
+    pub edits: Edits,
 }
 
 impl Trust {
@@ -114,6 +117,7 @@ impl Trust {
             audit: audit.clone(),
             notes,
             staging: Staging::default(),
+            edits: Edits::default(),
         }
     }
 

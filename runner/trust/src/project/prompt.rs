@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use picket_policy::{Level, ZoneId};
 
-use super::{Grant, Project, Trust, TrustError, quoted};
+use super::{EDITS_CHOICE, Grant, Project, Trust, TrustError, quoted};
 use crate::tree::printable;
 use crate::user::{Question, Topic, User};
 
@@ -18,6 +18,14 @@ const ANSWERS: [(&str, Level, bool); 6] = [
     ("Trusted, and remember", Level::Trusted, true),
     ("Denied, and remember", Level::Denied, true),
 ];
+
+enum Answer {
+    /// With whether it is remembered.
+    Level(Level, bool),
+    Staged,
+    Edits,
+    Show,
+}
 
 /// Comes after those, so that their numbers are the same with and without it.
 const STAGED: &str = "Trusted this time, in a staged copy that changes none of your files";
@@ -68,22 +76,43 @@ impl Trust {
                 format!("{}{}", self.diff(project)?.text, inspection.requests()),
             ),
         };
-        let answers: Vec<_> = ANSWERS.into_iter().filter(|(_, level, _)| *level <= project.cap()).collect();
-        let staged = (self.staging.is_offered() && project.cap() == Level::Trusted).then_some(STAGED);
-        let question = Question {
+        let plain = ANSWERS.into_iter().filter(|(_, level, _)| *level <= project.cap());
+        let mut answers: Vec<_> =
+            plain.map(|(label, level, remember)| (label, Answer::Level(level, remember))).collect();
+        let folder = Some(project.path().join(".pi/extensions")).filter(|folder| folder.is_dir());
+        let edits = self.edits.offer_of(folder).filter(|_| project.cap() == Level::Trusted);
+        answers
+            .extend((self.staging.is_offered() && project.cap() == Level::Trusted).then_some((STAGED, Answer::Staged)));
+        answers.extend(edits.is_some().then_some((EDITS_CHOICE, Answer::Edits)));
+        answers.extend(lapsed.is_none().then_some(("Show the code", Answer::Show)));
+        let meaning = edits.as_ref().map(|(_, text)| format!("\n{text}")).unwrap_or_default();
+        let mut question = Question {
             topic: Topic::Trust,
             asker: None,
             title,
-            detail: format!("{}\n\n{LEVELS}", review.trim_end()),
-            choices: answers.iter().map(|(label, ..)| *label).chain(staged).map(str::to_owned).collect(),
+            detail: format!("{}\n\n{LEVELS}{meaning}", review.trim_end()),
+            choices: answers.iter().map(|(label, _)| (*label).to_owned()).collect(),
             safe_choice: 0,
         };
-        let choice = user.choose(question).await;
-        if staged.is_some() && choice == Some(answers.len()) {
-            self.staging.choose();
-            return Ok(Some(Level::Trusted));
-        }
-        let Some(&(_, level, remember)) = choice.and_then(|index| answers.get(index)) else { return Ok(None) };
+        let (level, remember) = loop {
+            match user.choose(question.clone()).await.and_then(|index| answers.get(index)) {
+                None => return Ok(None),
+                Some((_, Answer::Level(level, remember))) => break (*level, *remember),
+                Some((_, Answer::Staged)) => {
+                    self.staging.choose();
+                    break (Level::Trusted, false);
+                }
+                Some((_, Answer::Edits)) => {
+                    edits.into_iter().for_each(|(folders, _)| self.edits.choose(folders));
+                    break (Level::Trusted, lapsed.is_some_and(|grant| grant.level == Level::Trusted));
+                }
+                Some((_, Answer::Show)) => {
+                    question.detail.insert_str(0, &format!("{}\n", project.code()?));
+                    question.choices.pop();
+                    answers.pop();
+                }
+            }
+        };
         if remember {
             self.try_to_remember(project, level, user);
         }
@@ -118,7 +147,7 @@ impl Trust {
         Ok(())
     }
 
-    fn try_to_remember(&self, project: &Project, level: Level, user: &dyn User) {
+    pub(super) fn try_to_remember(&self, project: &Project, level: Level, user: &dyn User) {
         if let Err(error) = self.remember(project, level) {
             user.warn(Topic::Trust, format!("The decision holds for this run only: {error}"));
         }

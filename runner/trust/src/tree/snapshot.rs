@@ -55,7 +55,7 @@ impl Snapshots {
         Self::in_folder(paths.state().join("snapshots"))
     }
 
-    pub(crate) fn in_folder(folder: PathBuf) -> Self {
+    pub fn in_folder(folder: PathBuf) -> Self {
         Self { folder }
     }
 

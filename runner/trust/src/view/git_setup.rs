@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use picket_policy::{Endpoint, HostPattern, Policy, Tier};
+use picket_policy::{Endpoint, HostPattern, Policy};
 
 use super::git_config::{Entry, GitConfig, HABITS, own_folder};
 use super::redaction::without_logins;
@@ -72,7 +72,7 @@ impl View {
     }
 
     /// A zone's system-wide configuration, so that a repository's own still wins.
-    pub fn git_config_for(&self, policy: &Policy, tier: Tier, with_secrets: bool) -> String {
+    pub fn git_config_for(&self, policy: &Policy, with_secrets: bool) -> String {
         let is_carried = |it: &&Entry| match (it.section.as_str(), it.name.as_str(), &it.subsection) {
             ("alias", ..) => !it.text().starts_with('!'),
             ("url", "insteadof" | "pushinsteadof", Some(url)) => url.starts_with("http") && without_logins(url) == *url,
@@ -99,11 +99,10 @@ impl View {
                 LFS.iter().filter(|_| filter == "lfs").map(|(name, it)| entry("filter", Some("lfs"), name, it)),
             );
         }
-        let secrets = policy.secrets.iter().filter(|(_, secret)| {
-            with_secrets
-                && secret.value.zones.contains(&tier)
-                && secret.value.header.eq_ignore_ascii_case("authorization")
-        });
+        let secrets = policy
+            .secrets
+            .iter()
+            .filter(|(_, secret)| with_secrets && secret.value.header.eq_ignore_ascii_case("authorization"));
         for (name, secret) in secrets {
             entries.extend(secret.value.hosts.iter().flat_map(|host| login(name.as_str(), host, &local)));
         }

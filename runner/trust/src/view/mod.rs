@@ -96,7 +96,7 @@ impl View {
         let mounted = |path: PathBuf| fs::canonicalize(path).ok().filter(|path| extent.all.holder(path).is_some());
         let own_files = AGENT_FILES.iter().map(|name| paths.agent.join(name)).chain([paths.home.join(".gitconfig")]);
         // After a crash, the reaper runs this binary again.
-        let own_files = own_files.chain(std::env::current_exe().ok());
+        let own_files = own_files.chain(std::env::current_exe().ok()).chain(policy.sandbox.guarded.clone());
         let rules = Rules {
             workspace: root.root().to_owned(),
             home: paths.home.clone(),

@@ -18,13 +18,20 @@ use crate::screen::Screen;
 impl App {
     /// The names and descriptions of all `/commands`.
     pub(super) fn commands(&self) -> Vec<(String, String)> {
-        let own = commands::ALL.iter().map(|(_, name, description)| ((*name).to_owned(), (*description).to_owned()));
+        let own = commands::ALL.iter().filter(|(_, name, _)| self.built_in(name).is_some());
+        let own = own.map(|(_, name, description)| ((*name).to_owned(), (*description).to_owned()));
         let others = self.session.iter().flat_map(|session| session.agent.loadout().commands());
         let lists_skills = self.session.as_ref().is_some_and(|session| session.agent.settings().enable_skill_commands);
         let others = others.filter(|command| {
-            Command::named(&command.name).is_none() && (lists_skills || !command.name.starts_with("skill:"))
+            self.built_in(&command.name).is_none() && (lists_skills || !command.name.starts_with("skill:"))
         });
         own.chain(others.map(|command| (command.name, command.description.unwrap_or_default()))).collect()
+    }
+
+    /// An extension can take the place of `/mcp`, and of no other.
+    pub(super) fn built_in(&self, name: &str) -> Option<Command> {
+        let is_taken = || self.session.as_ref().is_some_and(|it| it.agent.parts().extensions.command(name).is_some());
+        Command::named(name).filter(|_| name != "mcp" || !is_taken())
     }
 
     pub(super) fn submit(&mut self, draft: Draft, follow_up: bool) {
@@ -39,7 +46,7 @@ impl App {
         self.editor.remember(draft.clone());
         self.transcript.follow();
         let (word, argument) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
-        if let Some(command) = word.strip_prefix('/').and_then(Command::named) {
+        if let Some(command) = word.strip_prefix('/').and_then(|name| self.built_in(name)) {
             let argument = argument.trim().to_owned();
             self.vouched(draft.hand.filter(|_| command.reaches_host()), &text, move |app| {
                 app.command(command, argument)

@@ -9,7 +9,6 @@ use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::App;
-use crate::commands::Command;
 use crate::completion::{Kind, Word};
 use crate::keys::{Action, Key};
 use crate::list::{List, Row};
@@ -89,7 +88,7 @@ impl App {
     /// What an extension's command suggests for its own argument. A built-in command of the same name gets nothing.
     fn argument_suggestions(&self, before: &str) -> Option<impl Future<Output = Vec<Completion>> + use<>> {
         let (name, typed) =
-            before.strip_prefix('/')?.split_once(' ').filter(|(name, _)| Command::named(name).is_none())?;
+            before.strip_prefix('/')?.split_once(' ').filter(|(name, _)| self.built_in(name).is_none())?;
         let extensions = self.session.as_ref()?.agent.parts().extensions.clone();
         let command = extensions.command(name).filter(|command| command.completes)?;
         let (start, end, typed) = (name.chars().count() as u32 + 2, before.chars().count() as u32, typed.to_owned());

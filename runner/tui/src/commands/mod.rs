@@ -36,6 +36,7 @@ pub enum StationCommand {
     Trust,
     Sandbox,
     Allow,
+    Mcp,
     Changes,
     Undo,
     Redo,
@@ -91,6 +92,7 @@ pub const ALL: &[(Command, &str, &str)] = &[
     (Command::Station(StationCommand::Trust), "trust", "Inspect or change this project's trust"),
     (Command::Station(StationCommand::Sandbox), "sandbox", "Show the zones, their grants and what runs in them"),
     (Command::Station(StationCommand::Allow), "allow", "Grant a host, a port, a mount or a hidden file"),
+    (Command::Station(StationCommand::Mcp), "mcp", "Show and manage the MCP servers"),
     (Command::Station(StationCommand::Changes), "changes", "Review what the last prompt, or the stage, has changed"),
     (Command::Station(StationCommand::Undo), "undo", "Take back what the last prompt changed"),
     (Command::Station(StationCommand::Redo), "redo", "Reverse the last /undo"),
@@ -104,7 +106,7 @@ pub const ALL: &[(Command, &str, &str)] = &[
 ];
 
 /// Pi's other commands. They are answered, so that none goes to the model as a message.
-pub const LACKING: [&str; 7] = ["/bug", "/changelog", "/import", "/llama", "/mcp", "/scoped-models", "/share"];
+pub const LACKING: [&str; 6] = ["/bug", "/changelog", "/import", "/llama", "/scoped-models", "/share"];
 
 impl Command {
     pub fn named(name: &str) -> Option<Self> {

@@ -88,7 +88,9 @@ impl Attached {
         if let Some(link) = self.running().filter(|_| self.handles(Hook::SessionStart)) {
             let start = Watched::SessionStart { reason: Occasion::Reload, previous_session_file: None };
             let event = Arc::new(as_sent(&start, &Nothing {}));
-            if let Err(error) = self.run_on::<Value>(&link, Order::new(Job::Event { event }).timed()).await {
+            if let Err(error) =
+                self.run_on::<Value>(&link, Order::new(Job::Event { event, turn: (0, self.files.len()) }).timed()).await
+            {
                 self.report(None, "session_start", error);
             }
         }
@@ -121,6 +123,7 @@ impl Attached {
         }
         let setup = &owner.0.setup;
         self.state.lock().staged = Some(Registry::for_extensions(self.files.len()));
+        setup.mcp.unregister(self.zone, None);
         setup.ui.attached(&peer);
         setup.inference.attached(self.zone, &peer.link);
 
@@ -171,7 +174,7 @@ impl Attached {
         let mut errors = Vec::new();
         for LoadFailure { extension, error } in failures {
             let Some(file) = self.files.get(extension) else { continue };
-            let failure = LoadError { path: file.path.clone(), error };
+            let failure = LoadError { path: file.source.path.clone(), error: self.as_written(&error) };
             if !is_first && self.state.lock().registry.has_gate(extension) {
                 return Err(JobError::Thrown(failure.to_string()));
             }
@@ -200,7 +203,7 @@ impl Attached {
             false => "Its extensions stay off, and their gates shut, until /reload.",
         };
         if !matches!(why, Closed::Renewed { .. }) {
-            owner.0.setup.user.warn(Topic::Sandbox, format!("The {} zone {why}. {next}", self.zone));
+            owner.0.setup.user.warn(Topic::Sandbox, format!("The {} {why}. {next}", self.zone.title()));
         }
         self.note(Event::ZoneStopped { zone: self.zone, reason: why.to_string() });
     }

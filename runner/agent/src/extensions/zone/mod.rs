@@ -26,6 +26,7 @@ pub(super) struct Attached {
     pub level: Level,
     pub files: Vec<ExtensionFile>,
     pub gates_only: bool,
+    pub is_apart: bool,
     pub origins: Arc<[Origin]>,
     pub clock: Clock,
     pub state: Mutex<State>,
@@ -64,13 +65,20 @@ enum Phase {
 }
 
 impl Attached {
-    pub fn new(owner: &Extensions, ZoneCode { zone, level, handle, files, gates_only }: ZoneCode) -> Arc<Self> {
-        let origins = files.iter().map(|file| Origin { zone, level, path: file.path.as_path().into() }).collect();
+    pub fn new(
+        owner: &Extensions,
+        ZoneCode { zone, level, handle, files, gates_only, is_apart }: ZoneCode,
+    ) -> Arc<Self> {
+        let origins = files
+            .iter()
+            .map(|file| Origin { zone, level, path: file.path.as_path().into(), label: file.label().into() })
+            .collect();
         Arc::new(Self {
             zone,
             level,
             files,
             gates_only,
+            is_apart,
             origins,
             clock: Clock::default(),
             state: Mutex::default(),
@@ -163,6 +171,7 @@ impl Attached {
         }
         if let Some(owner) = self.owner() {
             owner.0.setup.ui.detached(self.zone);
+            owner.0.setup.mcp.unregister(self.zone, None);
             owner.0.setup.inference.detached(self.zone);
         }
     }

@@ -26,11 +26,29 @@ impl Attached {
 
     pub fn report(&self, extension: Option<usize>, event: &str, error: impl Display) {
         let only = (self.origins.len() == 1).then_some(0);
-        let path = extension.or(only).and_then(|index| self.origins.get(index)).map(|origin| origin.path.display());
-        let extension_path = path.map_or_else(|| format!("<{} zone>", self.zone), |path| path.to_string());
+        let path = extension.or(only).and_then(|index| self.files.get(index)).map(|file| file.source.path.display());
+        let extension_path = path.map_or_else(|| format!("<{}>", self.zone.title()), |path| path.to_string());
         if let Some(owner) = self.owner() {
-            owner.report(ExtensionError { extension_path, event: event.to_owned(), error: error.to_string() });
+            owner.report(ExtensionError {
+                extension_path,
+                event: event.to_owned(),
+                error: self.as_written(&error.to_string()),
+            });
         }
+    }
+
+    /// `text` with the author's own paths in place of a snapshot's.
+    pub fn as_written(&self, text: &str) -> String {
+        self.files.iter().fold(text.to_owned(), |text, file| {
+            let (copy, own) = (&file.path, &file.source.path);
+            let shared = copy.iter().rev().zip(own.iter().rev()).take_while(|(one, other)| one == other).count();
+            match copy.ancestors().nth(shared).zip(own.ancestors().nth(shared)) {
+                Some((copy, own)) if copy.parent().is_some_and(|folder| folder.ends_with("snapshots")) => {
+                    text.replace(&*copy.to_string_lossy(), &own.to_string_lossy())
+                }
+                _ => text,
+            }
+        })
     }
 
     /// Records what is about to happen, and must not if this fails.

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
-use picket_policy::Tier;
+use picket_policy::ZoneName;
 use picket_trust::audit::{Audit, Event, Filter, Record};
 use picket_trust::files::normalize;
 use picket_trust::paths::Paths;
@@ -34,9 +34,9 @@ pub struct Args {
     /// Only events whose name starts like this, such as tool_call or connection
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
-    /// Only one zone: tools, project, user or team
-    #[arg(long, value_parser = zone)]
-    zone: Option<Tier>,
+    /// Only one zone: tools, project, user, team, or a name from policy
+    #[arg(long)]
+    zone: Option<ZoneName>,
     /// Only projects in this folder
     #[arg(long, value_name = "PATH")]
     project: Option<PathBuf>,
@@ -133,10 +133,10 @@ pub fn row(record: &Record) -> [String; 6] {
         local_time(record.time),
         // Ids start with the time, so this much of one tells sessions apart.
         record.session.as_deref().unwrap_or_default().chars().take(13).collect(),
-        event.zone().map(|zone| zone.to_string()).unwrap_or_default(),
+        record.zone_name.clone().or(event.zone().map(|zone| zone.to_string())).unwrap_or_default(),
         event.kind().to_owned(),
         verdict.to_owned(),
-        event.summary(),
+        record.package.as_ref().map_or_else(|| event.summary(), |package| format!("{package}: {}", event.summary())),
     ]
 }
 
@@ -162,10 +162,6 @@ fn verify(audit: &Audit, kept: Option<&str>, format: Format) -> anyhow::Result<E
         }
     })?;
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn zone(name: &str) -> Result<Tier, &'static str> {
-    serde_json::from_value(name.into()).map_err(|_| "the zones are tools, project, user and team")
 }
 
 fn moment(text: &str) -> Result<Timestamp, &'static str> {

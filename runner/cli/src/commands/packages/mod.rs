@@ -1,22 +1,25 @@
 //! `pi install`, `remove`, `update` and `list`.
 
+mod install;
+pub mod review;
 mod shelf;
+mod update;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
-use picket_agent::host_files::normalize;
+use anyhow::{Context, ensure};
 use picket_agent::packages::{Owner, Package, Source};
 use picket_agent::settings::PackageSetting;
 use picket_policy::Level;
-use picket_run::{Options, Run};
+use picket_run::{Options, Review, Run};
 use picket_trust::paths::Paths;
 
+pub use self::install::{Install, install};
 use self::shelf::Shelf;
+pub use self::update::{Update, update};
 use crate::arguments::TrustFlags;
 use crate::console::Console;
-use crate::input::current_folder;
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]
@@ -31,57 +34,11 @@ pub struct Change {
 }
 
 #[derive(clap::Args)]
-pub struct Update {
-    /// The one package to update
-    source: Option<String>,
-    /// The same, as Pi also spells it
-    #[arg(long, value_name = "SOURCE", conflicts_with = "source", hide = true)]
-    extension: Option<String>,
-    /// Update every package, as is the default
-    #[arg(long, alias = "all")]
-    extensions: bool,
-    /// Fetch the newest models, limits and prices instead
-    #[arg(long, conflicts_with_all = ["source", "extension", "extensions"])]
-    models: bool,
-    #[arg(long = "self", alias = "force", hide = true)]
-    itself: bool,
-    #[command(flatten)]
-    trust: TrustFlags,
-}
-
-#[derive(clap::Args)]
 pub struct List {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
     trust: TrustFlags,
-}
-
-pub async fn install(Change { source, local, trust }: Change, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let run = start(paths, trust);
-    let shelf = Shelf::to_change(&run, local).await?;
-    let written = match Source::parse(&source)? {
-        Source::Remote(remote) => {
-            ensure!(
-                !matches!(shelf.owner, Owner::Project { level: Level::Denied, .. }),
-                "this project is not trusted, so nothing is installed for it. Review it with `pi trust inspect`"
-            );
-            // A broken file would otherwise be found only after the download.
-            shelf.written()?;
-            run.fetch(&Package::new(&source, remote, shelf.owner.clone(), paths), &shelf.workspace, &shelf.policy)
-                .await?;
-            source.trim().to_owned()
-        }
-        Source::Local(path) => shelf.local_entry(&normalize(&current_folder()?.join(paths.expand(&path))))?,
-    };
-    shelf.add(&written, paths)?;
-    let version = shelf.describe(&written, false, paths).version.map(|version| format!(", version {version}"));
-    output::line(format!("Installed {written}{}", version.unwrap_or_default()));
-    let verdict = shelf.policy.extension(&written);
-    if !local && !verdict.is_allowed() {
-        output::warning(verdict.to_string());
-    }
-    Ok(ExitCode::SUCCESS)
 }
 
 pub async fn remove(Change { source, local, trust }: Change, paths: &Paths) -> anyhow::Result<ExitCode> {
@@ -100,7 +57,9 @@ pub async fn remove(Change { source, local, trust }: Change, paths: &Paths) -> a
             owner => vec![owner],
         };
         if let Ok(Source::Remote(remote)) = Source::parse(&spec) {
-            for package in owners.into_iter().map(|owner| Package::new(&spec, remote.clone(), owner, paths)) {
+            let kept = owners.into_iter().map(|owner| Package::new(&spec, remote.clone(), owner, paths));
+            let apart = |it: &Package| (it.owner == Owner::User).then(|| it.set_apart(paths));
+            for package in kept.flat_map(|package| apart(&package).into_iter().chain([package])) {
                 let left = || format!("{spec} no longer loads, but its files are still in {}", package.dir().display());
                 run.discard(&package, &shelf.workspace, &shelf.policy).await.with_context(left)?;
             }
@@ -108,45 +67,6 @@ pub async fn remove(Change { source, local, trust }: Change, paths: &Paths) -> a
         output::line(format!("Removed {spec}"));
     }
     Ok(ExitCode::SUCCESS)
-}
-
-pub async fn update(args: Update, paths: &Paths) -> anyhow::Result<ExitCode> {
-    if args.models {
-        return super::update_models::run(paths).await;
-    }
-    let only = args.source.or(args.extension);
-    if args.itself || matches!(only.as_deref(), Some("self" | "pi")) {
-        bail!("Picket lacks self-update. Install a newer release as you did this one");
-    }
-    let run = start(paths, args.trust);
-    let (mut matched, mut failed) = (false, false);
-    for shelf in Shelf::all(&run).await? {
-        let all = || shelf.packages.iter().map(|package| package.source().to_owned()).collect();
-        for spec in only.as_ref().map_or_else(|| Ok(all()), |only| shelf.named(only, paths))? {
-            matched = true;
-            let Some(package) = shelf.package(&spec, paths) else { continue };
-            let before = package.version();
-            if package.is_exact() && package.is_installed() {
-                output::line(format!("{spec} is pinned"));
-            } else if let Err(error) = run.fetch(&package, &shelf.workspace, &shelf.policy).await {
-                output::error(format!("{error:#}"));
-                failed = true;
-            } else {
-                output::line(match (before, package.version()) {
-                    (Some(before), Some(after)) if before != after => {
-                        format!("Updated {spec} from {before} to {after}")
-                    }
-                    _ => format!("{spec} is up to date"),
-                });
-            }
-        }
-    }
-    match only {
-        Some(only) if !matched => bail!("no settings name {only}. See `pi list`"),
-        None if !matched => output::line("There are no packages to update."),
-        _ => {}
-    }
-    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 pub async fn list(List { format, trust }: List, paths: &Paths) -> anyhow::Result<ExitCode> {
@@ -170,6 +90,19 @@ pub async fn list(List { format, trust }: List, paths: &Paths) -> anyhow::Result
         output::table(&["SOURCE", "SCOPE", "VERSION", "FOLDER"], rows);
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// For `pi trust inspect`. `of_project` is set when a project has named the source.
+pub async fn review_source(source: &str, of_project: bool, paths: &Paths) -> anyhow::Result<Review> {
+    let run = start(paths, TrustFlags::default());
+    let reviewed = match Source::parse(source)? {
+        Source::Remote(remote) => {
+            Shelf::to_change(&run, false).await?.review(&run, source, &remote, of_project).await?
+        }
+        Source::Local(_) if of_project => anyhow::bail!("it is no npm or git source"),
+        Source::Local(path) => run.review_local(path.as_ref())?,
+    };
+    Ok(review::probed(&run, reviewed).await?.review)
 }
 
 fn start(paths: &Paths, trust: TrustFlags) -> Arc<Run> {

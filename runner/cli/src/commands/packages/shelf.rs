@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use picket_agent::host_files::{HostFiles, normalize};
-use picket_agent::packages::{Owner, Package, Source};
+use picket_agent::packages::{Owner, Package, Remote, Source};
 use picket_agent::settings::{PackageSetting, SettingsFile, SettingsStore};
-use picket_policy::Policy;
-use picket_run::Run;
+use picket_policy::{Policy, Table};
 use picket_run::layers::Layers;
+use picket_run::{Reviewed, Run};
 use picket_sandbox::workspace::Workspace;
 use picket_trust::paths::Paths;
 use picket_trust::project::Resources;
@@ -109,7 +109,38 @@ impl Shelf {
     pub fn package(&self, spec: &str, paths: &Paths) -> Option<Package> {
         let Ok(Source::Remote(remote)) = Source::parse(spec) else { return None };
         let package = Package::new(spec, remote, self.owner.clone(), paths);
-        Some(if self.owner == Owner::Team { package.locked_by(&self.base) } else { package })
+        Some(if self.owner == Owner::Team {
+            package.locked_by(&self.base)
+        } else {
+            package.as_placed(&self.policy, paths)
+        })
+    }
+
+    /// Fails for a package that `extensions.allow` would keep from loading. It is then not fetched either.
+    pub fn require_allowed(&self, spec: &str, remote: &Remote) -> anyhow::Result<()> {
+        remote.denial(spec, &self.review_policy()).map_or(Ok(()), |denial| Err(denial.into()))
+    }
+
+    /// The policy as it binds this shelf's packages.
+    fn review_policy(&self) -> Policy {
+        let is_bound = match &self.owner {
+            Owner::Team => false,
+            Owner::Project { .. } => {
+                self.policy.locks.contains_key(&Table::Extensions)
+                    && self.approved.as_ref().is_none_or(|it| it.signer().is_none())
+            }
+            Owner::User | Owner::ThisRun | Owner::Review { .. } => true,
+        };
+        let mut policy = self.policy.clone();
+        if !is_bound {
+            policy.extensions = Default::default();
+        }
+        policy
+    }
+
+    /// Fetches a package without installing it.
+    pub async fn review(&self, run: &Run, spec: &str, remote: &Remote, of_project: bool) -> anyhow::Result<Reviewed> {
+        Ok(run.review_remote(spec, remote.clone(), of_project, &self.workspace, &self.review_policy()).await?)
     }
 
     fn names_remote(&self, spec: &str, paths: &Paths) -> bool {
@@ -175,11 +206,13 @@ impl Shelf {
 
     pub fn describe(&self, spec: &str, filtered: bool, paths: &Paths) -> Listed {
         let scope = match self.owner {
-            Owner::User | Owner::ThisRun => "user",
+            Owner::User | Owner::ThisRun | Owner::Review { .. } => "user",
             Owner::Team => "team",
             Owner::Project { .. } => "project",
         };
-        let package = self.package(spec, paths).map(|package| self.approved.iter().fold(package, Package::or_as_in));
+        let package = self
+            .package(spec, paths)
+            .map(|package| self.approved.iter().fold(package.or_shared(paths), Package::or_as_in));
         let (installed, version, path) = match package {
             Some(package) => (package.is_installed(), package.version(), package.dir()),
             None => {

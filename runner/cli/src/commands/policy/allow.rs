@@ -3,18 +3,19 @@
 use std::num::NonZeroU16;
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use picket_policy::{
     Addresses, Decision, Endpoint, ExtraMount, Grant, Host, HostPattern, Invalid, Method, NetworkRule, PathPattern,
-    Policy, Published, Remedy, SystemPackage, Verdict, WorkspacePattern,
+    Policy, Published, Remedy, SystemPackage, Verdict, WorkspacePattern, ZoneName,
 };
+use picket_run::registry::Registry;
 use picket_trust::approval::{save_grants, user_policy_path};
 use picket_trust::paths::Paths;
 use serde_json::json;
 use url::Url;
 
 use super::InForce;
-use super::registry::Registry;
+use crate::arguments::Usage;
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]
@@ -59,6 +60,9 @@ pub struct Args {
     /// Add a system package to the image
     #[arg(long, group = "what", value_name = "NAME")]
     package: Vec<SystemPackage>,
+    /// The hosts are for this zone alone
+    #[arg(long, value_name = "NAME")]
+    zone: Option<ZoneName>,
     /// For this project alone
     #[arg(long)]
     project: bool,
@@ -86,7 +90,7 @@ pub async fn run(args: Args, paths: &Paths, format: Format) -> anyhow::Result<()
     }
     // A list that is not set allows everything, and a first entry would narrow it.
     let is_moot = |grant: &mut Grant| {
-        !matches!(grant, Grant::Host(_) | Grant::Forward(_))
+        !matches!(grant, Grant::Host(_) | Grant::ZoneHost(..) | Grant::Forward(_))
             && verdict(&here.policy, grant).is_some_and(|now| now.is_allowed())
     };
     let moot: Vec<_> = grants.extract_if(.., is_moot).map(|grant| grant.to_string()).collect();
@@ -125,7 +129,12 @@ impl Args {
                 }
             }
         }
-        let mut grants: Vec<_> = hosts.into_iter().map(rule).map(Grant::Host).collect();
+        ensure!(self.zone.is_none() || !hosts.is_empty(), Usage("--zone goes with a host or --registry".to_owned()));
+        let grant = |rule| match self.zone.clone() {
+            Some(zone) => Grant::ZoneHost(zone, rule),
+            None => Grant::Host(rule),
+        };
+        let mut grants: Vec<_> = hosts.into_iter().map(rule).map(grant).collect();
         grants.extend(self.forward.into_iter().map(|port| Grant::Forward(port.get())));
         grants.extend(self.tool.into_iter().map(Grant::Tool));
         grants.extend(self.model.into_iter().map(Grant::Model));
@@ -158,7 +167,7 @@ pub fn check(policy: &Policy, grant: &Grant) -> anyhow::Result<()> {
 /// What policy says today about the subject of a grant. `None` for a wildcard.
 fn verdict(policy: &Policy, grant: &Grant) -> Option<Verdict> {
     Some(match grant {
-        Grant::Host(rule) => policy.connection(&rule.host.endpoint()?),
+        Grant::Host(rule) | Grant::ZoneHost(_, rule) => policy.connection(&rule.host.endpoint()?),
         Grant::Forward(port) => policy.connection(&Endpoint { host: Host::loopback(), port: *port }),
         Grant::Tool(name) => policy.tool(name),
         Grant::Model(name) => {

@@ -2,7 +2,6 @@
 
 pub mod allow;
 mod explain;
-pub mod registry;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -7,6 +7,7 @@ mod terminal;
 use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
+use picket_policy::{Tier, ZoneId, ZoneName};
 use picket_sandbox::import::import;
 use picket_sandbox::prune::{Extent, prune};
 use picket_sandbox::{Engine, homes, runs};
@@ -42,6 +43,9 @@ enum Action {
         /// Replace files that the zone has already
         #[arg(long)]
         force: bool,
+        /// Into the home of this zone of your policy's
+        #[arg(long, value_name = "NAME", default_value = "user", hide_default_value = true)]
+        zone: ZoneName,
     },
     /// Remove leftover containers, caches, and the homes of projects that are gone
     Prune {
@@ -59,7 +63,9 @@ pub async fn run(Args { action, format }: Args, paths: &Paths) -> anyhow::Result
         Action::List => list(paths, format).await?,
         Action::Setup { yes } => setup::run(yes, paths, format).await?,
         Action::Shell(args) => return shell::run(args, paths).await,
-        Action::Import { path, force } => copy_in(paths, &path, force, format)?,
+        Action::Import { path, force, zone } => {
+            copy_in(paths, ZoneId::named(Tier::User, zone.as_str(), ""), &path, force, format)?
+        }
         Action::Prune { homes, images } => {
             free(paths, Extent { all_homes: homes, outdated_images: images }, format).await?;
         }
@@ -78,8 +84,7 @@ async fn list(paths: &Paths, format: Format) -> anyhow::Result<()> {
         let home = |it: &homes::KeptHomes| {
             let project =
                 it.project.as_ref().map_or_else(|| "(every project)".into(), |path| path.display().to_string());
-            let zones: Vec<_> = it.zones.iter().map(|zone| zone.name()).collect();
-            [project, zones.join(", "), it.folder.display().to_string()]
+            [project, it.zones.join(", "), it.folder.display().to_string()]
         };
         match containers.len() {
             0 => output::line("No zone is running."),
@@ -92,13 +97,13 @@ async fn list(paths: &Paths, format: Format) -> anyhow::Result<()> {
     })
 }
 
-fn copy_in(paths: &Paths, path: &Path, replace: bool, format: Format) -> anyhow::Result<()> {
-    let imported = import(paths, &path::absolute(paths.expand(path))?, replace)?;
+fn copy_in(paths: &Paths, zone: ZoneId, path: &Path, replace: bool, format: Format) -> anyhow::Result<()> {
+    let imported = import(paths, zone, &path::absolute(paths.expand(path))?, replace)?;
     format.report(&imported, || {
         for skipped in &imported.skipped {
             output::line(format!("Skipped {}: {}.", skipped.path.display(), skipped.reason));
         }
-        output::line(format!("Files copied to {} in the user zone: {}", imported.target.display(), imported.files));
+        output::line(format!("Files copied to {} in the {zone} zone: {}", imported.target.display(), imported.files));
     })
 }
 

@@ -1,14 +1,14 @@
 //! `pi trust`: what a project would load, and the stored decisions about it.
 
+mod inspect;
 mod review;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use picket_agent::extensions::Summary;
 use picket_policy::Level;
-use picket_run::{Options, Place, Run};
+use picket_run::Place;
 use picket_trust::audit::Audit;
 use picket_trust::paths::Paths;
 use picket_trust::project::{Project, Status, Trust, quoted};
@@ -18,7 +18,6 @@ use serde_json::json;
 use super::audit::local_time;
 use super::signing::KeyFlag;
 use crate::arguments::Usage;
-use crate::console::Console;
 use crate::input::on_terminal;
 use crate::output::{self, Format};
 use review::browse;
@@ -45,13 +44,14 @@ struct Target {
 enum Action {
     /// Show the stored decision, and whether the project has changed since (the default)
     Status(Target),
-    /// List the gated files, and what the project's settings and policy ask for. Runs nothing
+    /// Show what a project asks for, running nothing. Or review a package, in a throw-away zone
     Inspect {
-        /// Also load its extensions in a throw-away restricted zone, and show what they register
+        /// Also load a project's extensions and packages in throw-away zones, and show what they do
         #[arg(long)]
         probe: bool,
-        #[command(flatten)]
-        target: Target,
+        /// A project's or a package's folder, npm:NAME or git:URL
+        #[arg(default_value = ".")]
+        target: String,
     },
     /// Show what changed since the last grant
     Diff(Target),
@@ -90,7 +90,7 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let trust = Trust::new(paths, &Audit::new(paths));
     match action.unwrap_or(Action::Status(target)) {
         Action::Status(target) => show_status(&trust.status(&read_project(&target.path, paths)?)?, format)?,
-        Action::Inspect { probe, target } => inspect(&read_project(&target.path, paths)?, probe, paths, format).await?,
+        Action::Inspect { probe, target } => inspect::run(&target, probe, paths, format).await?,
         Action::Diff(target) => diff(&trust, &read_project(&target.path, paths)?, format)?,
         Action::Allow { restricted, target } => {
             let project = read_project(&target.path, paths)?;
@@ -155,38 +155,6 @@ fn show_status(status: &Status, format: Format) -> anyhow::Result<()> {
     };
     format
         .report(status, || output::line(format!("{}: {}\n{explanation}", printable(&status.path), status.level_name())))
-}
-
-async fn inspect(project: &Project, with_probe: bool, paths: &Paths, format: Format) -> anyhow::Result<()> {
-    let inspection = project.inspect()?;
-    let mut report = serde_json::to_value(&inspection)?;
-    let mut text = format!("{}\n\n{inspection}", printable(project.path()));
-    if with_probe {
-        let run = Run::new(paths, Options { ephemeral: true, ..Options::default() }, Console::asking().front());
-        let summaries = run.closing_after(run.probe(project)).await?;
-        text += if summaries.is_empty() { "\n\nNo extension to probe." } else { "\n\nIn a restricted zone:" };
-        text.extend(summaries.iter().map(|summary| probed(summary, project.path())));
-        report["probe"] = serde_json::to_value(summaries)?;
-    }
-    format.report(&report, || output::line(text))
-}
-
-fn probed(summary: &Summary, project: &Path) -> String {
-    let prefixed = |prefix: &str, names: &[String]| names.iter().map(|name| format!("{prefix}{name}")).collect();
-    let events = summary.events.iter().filter_map(|event| Some(json!(event).as_str()?.to_owned()));
-    let fields: [(_, Vec<_>); 6] = [
-        ("Tools", summary.tools.clone()),
-        ("Commands", prefixed("/", &summary.commands)),
-        ("Flags", prefixed("--", &summary.flags)),
-        ("Events", events.collect()),
-        ("Refused", summary.refused.clone()),
-        ("Failed", summary.error.iter().cloned().collect()),
-    ];
-    let mut text = format!("\n  {}", printable(summary.path.strip_prefix(project).unwrap_or(&summary.path)));
-    for (label, names) in fields.iter().filter(|(_, names)| !names.is_empty()) {
-        text += &format!("\n    {label:9} {}", printable(names.join(", ")));
-    }
-    text
 }
 
 fn diff(trust: &Trust, project: &Project, format: Format) -> anyhow::Result<()> {

@@ -88,10 +88,10 @@ pub(super) async fn log_out(name: &str, ui: &Interface, agent: &Agent) -> anyhow
 }
 
 /// An account login. In an extension's, what the user types goes to that extension, and each question says so.
-struct Flow {
-    ui: Interface,
-    provider: String,
-    in_zone: bool,
+pub(super) struct Flow {
+    pub ui: Interface,
+    pub provider: String,
+    pub in_zone: bool,
 }
 
 #[async_trait]

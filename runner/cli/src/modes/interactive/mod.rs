@@ -3,6 +3,7 @@
 mod allow;
 mod changes;
 mod login;
+mod mcp;
 mod overview;
 
 use std::convert::Infallible;
@@ -153,6 +154,7 @@ impl picket_tui::Station for Station {
                 ui.page("Sandbox", &overview::sandbox(&site).await).await;
                 Ok(())
             }
+            StationCommand::Mcp => mcp::manage(argument, ui, agent, &run.paths).await,
             StationCommand::Allow => allow::allow(argument, ui, run, &site, agent).await,
             StationCommand::Changes => changes::review(argument, ui, &site, agent, &run.paths).await,
             StationCommand::Undo => changes::turn(Direction::Undo, ui, &site, agent, &run.paths),

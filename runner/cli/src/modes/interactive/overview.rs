@@ -47,17 +47,19 @@ pub(super) async fn sandbox(site: &Site) -> String {
         format!("Network: {}", network(plan.policy())),
     ];
     let rules = plan.policy().entries().into_iter().filter(|entry| {
-        ["network.", "secrets.", "sandbox.mounts", "sandbox.show", "sandbox.toolchains"]
+        ["network.", "zones.", "secrets.", "sandbox.mounts", "sandbox.show", "sandbox.toolchains"]
             .iter()
             .any(|key| entry.key.starts_with(key))
     });
     lines.extend(rules.map(|entry| format!("  {} = {} ({})", entry.key, entry.value, entry.source)));
+    lines.extend(site.parts.approvals.given().iter().map(|approval| format!("  You approved {approval}")));
     let peers = site.parts.extensions.peers();
     for zone in sandbox.zones() {
         let Some(container) = zone.current() else { continue };
-        lines.extend([String::new(), format!("The {} zone, in the container {}", zone.zone(), container.name)]);
+        lines.extend([String::new(), format!("The {}, in the container {}", zone.zone().title(), container.name)]);
         for peer in peers.iter().filter(|peer| peer.zone == zone.zone()) {
-            let names: Vec<_> = peer.origins.iter().map(|origin| origin.name()).collect();
+            let mut names: Vec<_> = peer.origins.iter().map(|origin| origin.name()).collect();
+            names.dedup();
             lines.push(format!("  Extensions, {}: {}", peer.level, names.join(", ")));
         }
         let census = site.census(zone.zone()).await;

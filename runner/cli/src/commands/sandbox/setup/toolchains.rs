@@ -8,7 +8,7 @@ use picket_trust::files::Beneath;
 use picket_trust::paths::Paths;
 use picket_trust::value::host_path;
 
-use crate::commands::policy::registry::{Registry, ask};
+use picket_run::registry::{Registry, ask};
 
 /// Where installers keep a token inside a toolchain's own folder.
 const CREDENTIALS: [&str; 5] = ["etc/npmrc", "credentials", "credentials.toml", ".netrc", ".npmrc"];

@@ -1,5 +1,7 @@
 //! `pi install`, `remove`, `update` and `list`, against a registry and a git server on loopback.
 
+mod review;
+
 use std::path::Path;
 
 use picket_agent::packages::{Owner, Package, Remote, Source};
@@ -32,10 +34,15 @@ fn write_package(world: &World, folder: &Path, manifest: &Value) {
     world.write(folder.join("index.js"), "module.exports = 'with dep';");
 }
 
-fn publish(world: &World, registry: &Server, mut manifest: Value) {
+pub fn publish(world: &World, registry: &Server, manifest: Value) {
+    write_package(world, &world.root.join("package"), &manifest);
+    publish_folder(world, registry, manifest);
+}
+
+/// Publishes the world's folder `package` as it is.
+fn publish_folder(world: &World, registry: &Server, mut manifest: Value) {
     let (name, version) =
         (manifest["name"].as_str().unwrap().to_owned(), manifest["version"].as_str().unwrap().to_owned());
-    write_package(world, &world.root.join("package"), &manifest);
     let archive = format!("{}-{version}.tgz", name.replace(['@', '/'], ""));
     world.sh(&format!("cd ..; mkdir -p registry; tar czf registry/{archive} package"));
     manifest["dist"] = json!({ "tarball": format!("http://localhost:{}/{archive}", registry.port) });
@@ -228,5 +235,4 @@ fn local_packages_and_what_upstream_pi_installed_load_as_they_are() {
     assert!(world.home.join("mine/package.json").exists());
     world.pi(&["update", "--self"]).fails("lacks self-update");
     world.pi(&["config", "-l"]).fails("lacks `pi config`");
-    world.pi(&["mcp", "add", "x", "--url", "y"]).fails("lacks built-in MCP");
 }

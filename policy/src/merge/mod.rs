@@ -7,6 +7,8 @@
 //! | a limit                | replaces        | replaces if tighter  |
 //! | an allow list          | adds            | intersects           |
 
+mod zones;
+
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -48,7 +50,8 @@ pub enum Requests {
 /// Which folder some tables are written for.
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
-    /// Every folder, or this workspace.
+    Everywhere,
+    /// This workspace.
     Here,
     /// A folder that holds this workspace. Its restrictions hold, or `git init` in a subfolder would shed them.
     Above,
@@ -130,12 +133,27 @@ impl Policy {
         self
     }
 
+    /// Lets a package client download from the user's registries, unless `network` or `zones` is locked.
+    #[must_use]
+    pub fn with_downloads(mut self, hosts: &[HostPattern]) -> Self {
+        if [Table::Network, Table::Zones].iter().all(|table| !self.locks.contains_key(table)) {
+            let methods = Some(["GET", "HEAD"].iter().flat_map(|method| method.parse()).collect());
+            let rule = |host: &HostPattern| NetworkRule {
+                methods: methods.clone(),
+                addresses: Some(Addresses::all()),
+                ..host.clone().into()
+            };
+            self.network.allow.extend(hosts.iter().map(rule).map(Sourced::built_in));
+        }
+        self
+    }
+
     fn lock_reason(&self, table: Table) -> Option<String> {
         self.locks.get(&table).map(|lock| format!("`{table}` is locked by the {lock}"))
     }
 
     fn with_file(mut self, file: &PolicyFile, place: Place<'_>, requests: Requests) -> Self {
-        self.add_tables(file, &file.tables, place.home, requests, Scope::Here);
+        self.add_tables(file, &file.tables, place.home, requests, Scope::Everywhere);
         let named = file.document.projects.iter().filter_map(|(root, tables)| {
             Some(((place.canonical)(&expand(Path::new(root.get_ref()), place.home))?, tables))
         });
@@ -146,7 +164,7 @@ impl Policy {
             self.add_tables(file, tables, place.home, requests, scope);
         }
         if let Some(audit) = &file.document.audit {
-            self.merging(file, Scope::Here, Table::Audit, |merge, policy| merge.audit(policy, audit.value()));
+            self.merging(file, Scope::Everywhere, Table::Audit, |merge, policy| merge.audit(policy, audit.value()));
         }
         // A file's locks bind only the files below it.
         for lock in &file.document.lock {
@@ -158,7 +176,7 @@ impl Policy {
     }
 
     fn add_tables(&mut self, file: &PolicyFile, tables: &Tables, home: &Path, requests: Requests, scope: Scope) {
-        let Tables { sandbox, network, secrets, trust, models, tools, extensions, budget } = tables;
+        let Tables { sandbox, network, secrets, trust, models, tools, extensions, zones, budget } = tables;
         self.merging(file, scope, Table::Sandbox, |merge, policy| merge.sandbox(policy, sandbox, home));
         self.merging(file, scope, Table::Network, |merge, policy| merge.network(policy, network, requests));
         self.merging(file, scope, Table::Secrets, |merge, policy| {
@@ -181,6 +199,11 @@ impl Policy {
         self.merging(file, scope, Table::Extensions, |merge, policy| {
             merge.extensions(policy, extensions, home);
         });
+        for (name, zone) in zones {
+            self.merging(file, scope, Table::Zones, |merge, policy| {
+                merge.zone(policy, name.get_ref(), zone, (home, requests, scope));
+            });
+        }
         self.merging(file, scope, Table::Budget, |merge, policy| {
             let document::Budget { turns, cost, time } = budget;
             let written = Budget { turns: merge.one(turns), cost: merge.one(cost), time: merge.one(time) };
@@ -272,12 +295,16 @@ impl Merge<'_> {
         self.grants("forward", &mut merged.forward, self.all(forward).into_iter().map(|port| port.map(u16::from)));
         self.grants("publish", &mut merged.publish, self.all(publish));
         self.limit("unlisted", &mut merged.unlisted, self.one(unlisted));
-        // The one exception to the project's bound. It comes last, so that it frees no other key.
-        if self.file.layer == Layer::Project && !policy.locks.contains_key(&Table::Network) {
+        self.free_requests(policy.locks.contains_key(&Table::Network), requests);
+        self.grants("allow", &mut merged.allow, self.rules(allow));
+    }
+
+    /// The one exception to the project's bound. It comes last, so that it frees no other key.
+    fn free_requests(&mut self, is_locked: bool, requests: Requests) {
+        if self.file.layer == Layer::Project && !is_locked {
             self.bound = (requests == Requests::Withheld)
                 .then(|| "it is a request, which only a stored `pi trust allow` grants".to_owned());
         }
-        self.grants("allow", &mut merged.allow, self.rules(allow));
     }
 
     /// A bound layer can take hosts and zones from a secret that is granted above it, and nothing else.

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::{env, fs};
 
-use anyhow::{Context, ensure};
 use picket_trust::files;
 use picket_trust::paths::Paths;
 use picket_trust::value::host_path;
@@ -26,7 +25,27 @@ if any(index.rstrip("/") == PyPI.simple_url for index in indexes):
     print("https://" + PyPI.file_storage_domain)
 "#;
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+const ADVICE: &str = "Name the registry's host instead: pi policy allow HOST";
+
+#[derive(Debug, thiserror::Error)]
+pub enum RegistryError {
+    #[error("the client's configuration names no registry. {0}")]
+    None(&'static str),
+    #[error("cannot run {program} on the host: {cause}. {ADVICE}")]
+    Start { program: String, cause: std::io::Error },
+    #[error("{program} did not tell its registries ({status}). {ADVICE}")]
+    Failed { program: String, status: std::process::ExitStatus },
+    #[error("npm's configuration is not JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("{} is not TOML. Correct it", .0.display())]
+    Toml(PathBuf),
+    #[error(transparent)]
+    File(#[from] files::FileError),
+}
+
+type Result<T> = std::result::Result<T, RegistryError>;
+
+#[derive(Clone, Copy, Debug)]
 pub enum Registry {
     Npm,
     Pip,
@@ -34,9 +53,18 @@ pub enum Registry {
     Go,
 }
 
+impl std::str::FromStr for Registry {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> std::result::Result<Self, &'static str> {
+        let all = [("npm", Self::Npm), ("pip", Self::Pip), ("cargo", Self::Cargo), ("go", Self::Go)];
+        all.into_iter().find(|(own, _)| *own == name).map(|(_, it)| it).ok_or("the clients are npm, pip, cargo and go")
+    }
+}
+
 impl Registry {
     /// At least one URL. For npm, the first is the registry of packages whose scope has none of its own.
-    pub async fn urls(self, paths: &Paths, workspace: &Path) -> anyhow::Result<Vec<Url>> {
+    pub async fn urls(self, paths: &Paths, workspace: &Path) -> Result<Vec<Url>> {
         let path = host_path(paths, workspace);
         let (found, advice) = match self {
             Self::Npm => (
@@ -52,15 +80,14 @@ impl Registry {
         };
         let urls = found.iter().filter_map(|text| Url::parse(text.trim_start_matches("sparse+")).ok());
         let urls: Vec<_> = urls.filter(|url| matches!(url.scheme(), "http" | "https")).collect();
-        ensure!(!urls.is_empty(), "the client's configuration names no registry. {advice}");
-        Ok(urls)
+        if urls.is_empty() { Err(RegistryError::None(advice)) } else { Ok(urls) }
     }
 
     /// The files, from a home folder, that lead the zone's clients to the same registries. They hold no credential.
-    pub async fn configuration(self, paths: &Paths, workspace: &Path) -> anyhow::Result<Vec<(&'static str, String)>> {
+    pub async fn configuration(self, paths: &Paths, workspace: &Path) -> Result<Vec<(&'static str, String)>> {
         let path = host_path(paths, workspace);
         let first = async || {
-            anyhow::Ok(
+            Result::Ok(
                 self.urls(paths, workspace).await?.first().and_then(|url| public(url.as_str())).unwrap_or_default(),
             )
         };
@@ -92,24 +119,25 @@ impl Registry {
 }
 
 /// The URL without a user, a password or a query.
-fn public(text: &str) -> Option<String> {
+pub(crate) fn public(text: &str) -> Option<String> {
     let (kind, rest) = text.strip_prefix("sparse+").map_or(("", text), |rest| ("sparse+", rest));
     let url = Url::parse(rest).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
     Some(format!("{kind}{}{}", url.origin().ascii_serialization(), url.path()))
 }
 
 /// Runs one of the user's programs.
-pub async fn ask(path: &OsStr, program: &str, args: &[&str]) -> anyhow::Result<String> {
-    let advice = "Name the registry's host instead: pi policy allow HOST";
+pub async fn ask(path: &OsStr, program: &str, args: &[&str]) -> Result<String> {
     let output =
         Command::new(program).args(args).env("PATH", path).current_dir("/").stdin(Stdio::null()).output().await;
-    let output = output.with_context(|| format!("cannot run {program} on the host. {advice}"))?;
-    ensure!(output.status.success(), "{program} did not tell its registries ({}). {advice}", output.status);
+    let output = output.map_err(|cause| RegistryError::Start { program: program.to_owned(), cause })?;
+    if !output.status.success() {
+        return Err(RegistryError::Failed { program: program.to_owned(), status: output.status });
+    }
     Ok(files::decode(&output.stdout))
 }
 
 /// The checksum database is asked directly unless the proxy serves it.
-async fn go(path: &OsStr) -> anyhow::Result<Vec<String>> {
+async fn go(path: &OsStr) -> Result<Vec<String>> {
     let listed = ask(path, "go", &["env", "GOPROXY", "GOSUMDB"]).await?;
     let (proxies, sums) = listed.split_once('\n').unwrap_or((&listed, ""));
     let sums =
@@ -118,10 +146,9 @@ async fn go(path: &OsStr) -> anyhow::Result<Vec<String>> {
 }
 
 /// Each with its key.
-async fn npm(path: &OsStr) -> anyhow::Result<Vec<(String, String)>> {
+async fn npm(path: &OsStr) -> Result<Vec<(String, String)>> {
     let listed = ask(path, "npm", &["config", "list", "--json", "--no-update-notifier"]).await?;
-    let config: serde_json::Map<String, Value> =
-        serde_json::from_str(&listed).context("npm's configuration is not JSON")?;
+    let config: serde_json::Map<String, Value> = serde_json::from_str(&listed)?;
     let scoped = config.iter().filter(|(key, _)| key.starts_with('@') && key.ends_with(":registry"));
     let registries = config.get_key_value("registry").into_iter().chain(scoped);
     Ok(registries.filter_map(|(key, url)| Some((key.clone(), url.as_str()?.to_owned()))).collect())
@@ -129,7 +156,7 @@ async fn npm(path: &OsStr) -> anyhow::Result<Vec<(String, String)>> {
 
 /// Cargo cannot print its configuration, so its files are read: what is configured, and what it has cached of each
 /// index, which names the host for downloads.
-fn cargo(paths: &Paths) -> anyhow::Result<Vec<String>> {
+fn cargo(paths: &Paths) -> Result<Vec<String>> {
     let (home, config) = cargo_config(paths)?;
     let values = |table: &str, key: &'static str| {
         let entries = config.get(table).and_then(toml::Value::as_table).into_iter().flat_map(toml::Table::values);
@@ -158,13 +185,13 @@ fn cargo(paths: &Paths) -> anyhow::Result<Vec<String>> {
 }
 
 /// With Cargo's home.
-fn cargo_config(paths: &Paths) -> anyhow::Result<(PathBuf, toml::Table)> {
+fn cargo_config(paths: &Paths) -> Result<(PathBuf, toml::Table)> {
     let home = env::var_os("CARGO_HOME").map_or_else(|| paths.home.join(".cargo"), PathBuf::from);
     let mut config = toml::Table::new();
     for path in [home.join("config.toml"), home.join("config")] {
         if let Some(text) = files::read_text(&path)? {
             // The parser's message would quote a line, which may hold a token.
-            config = text.parse().ok().with_context(|| format!("{} is not TOML. Correct it", path.display()))?;
+            config = text.parse().map_err(|_| RegistryError::Toml(path))?;
         }
     }
     Ok((home, config))

@@ -1,24 +1,56 @@
-//! What an extension that lies in the workspace needs of it. A snapshot of the whole workspace, or of all of its
+//! What an extension needs of the folder that it lies in. A copy of the whole workspace, or of all of its
 //! `node_modules`, would be too slow to take at each start.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use picket_trust::files::decode;
 use regex::Regex;
 use serde_json::Value;
 
-use super::code::CODE_LIMIT;
-use crate::host_files::{FileKind, HostFiles, normalize};
+use crate::files::{decode, normalize};
+
+/// The largest script that is read.
+pub const CODE_LIMIT: u64 = 64 << 20;
+
+const SCRIPTS: [&str; 8] = ["ts", "js", "tsx", "jsx", "mts", "mjs", "cts", "cjs"];
+
+/// A safe way to the files. What it must not show is absent. Paths are absolute.
+pub trait Reader {
+    fn is_file(&self, path: &Path) -> bool;
+
+    /// Up to [`CODE_LIMIT`] bytes.
+    fn content(&self, path: &Path) -> Option<Vec<u8>>;
+
+    /// The path without links.
+    fn real(&self, path: &Path) -> Option<PathBuf>;
+}
+
+pub fn is_script(path: &Path) -> bool {
+    path.extension().is_some_and(|own| SCRIPTS.iter().any(|ending| own == *ending))
+}
+
+/// `scripts`, the files of `root` that they import, and the packages that those depend on.
+pub fn imports_of(files: &dyn Reader, root: &Path, scripts: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathBuf> {
+    let mut needs = Needs { files, workspace: root, paths: BTreeSet::new(), with_packages: true };
+    scripts.into_iter().for_each(|script| needs.add_script(&script));
+    needs.paths
+}
+
+/// The scripts of `root` that `entry` imports by their paths, directly or not.
+pub fn scripts_of(files: &dyn Reader, root: &Path, entry: &Path) -> BTreeSet<PathBuf> {
+    let mut needs = Needs { files, workspace: root, paths: BTreeSet::new(), with_packages: false };
+    needs.add_script(entry);
+    needs.paths.into_iter().filter(|path| is_script(path)).collect()
+}
 
 /// The libraries that the image supplies.
 const SUPPLIED: [&str; 4] = ["@earendil-works/pi-", "@mariozechner/pi-", "typebox", "@sinclair/typebox"];
 
 /// The paths to copy for the extension at `entry`: its package or folder, the files that it imports from elsewhere in
 /// the workspace, and the packages that they depend on.
-pub(super) fn code_of(files: &HostFiles, workspace: &Path, entry: &Path) -> BTreeSet<PathBuf> {
-    let mut needs = Needs { files, workspace, paths: BTreeSet::new() };
+pub fn code_of(files: &dyn Reader, workspace: &Path, entry: &Path) -> BTreeSet<PathBuf> {
+    let mut needs = Needs { files, workspace, paths: BTreeSet::new(), with_packages: true };
     needs.add_script(entry);
     let mut folders = entry.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
     let package = folders.find(|folder| needs.is_file(&folder.join("package.json")));
@@ -30,15 +62,17 @@ pub(super) fn code_of(files: &HostFiles, workspace: &Path, entry: &Path) -> BTre
 }
 
 struct Needs<'a> {
-    files: &'a HostFiles,
+    files: &'a dyn Reader,
     workspace: &'a Path,
     paths: BTreeSet<PathBuf>,
+    with_packages: bool,
 }
 
 impl Needs<'_> {
     fn add_script(&mut self, entry: &Path) {
         static SPECIFIER: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?-u:\b)(?:from|import|require|URL)[ \t\r\n(]*["']([^"'\n]+)["']"#)
+            // The first branch takes an import of types alone, which loads nothing.
+            Regex::new(r#"(?-u:\b)(?:(?:import|export) type +(?:\{[^}]*\}|[0-9A-Za-z_$]+) *from *["']|(?:from|import|require|URL)[ \t\r\n(]*["']([^"'\n]+)["'])"#)
                 .expect("the pattern is valid")
         });
         let mut pending = vec![entry.to_owned()];
@@ -46,12 +80,12 @@ impl Needs<'_> {
             if !self.paths.insert(script.clone()) {
                 continue;
             }
-            let text = decode(&self.files.read(&script, CODE_LIMIT).ok().flatten().unwrap_or_default());
+            let text = decode(&self.files.content(&script).filter(|_| is_script(&script)).unwrap_or_default());
             let folder = script.parent().unwrap_or(self.workspace);
-            for (_, [specifier]) in SPECIFIER.captures_iter(&text).map(|found| found.extract()) {
+            for specifier in SPECIFIER.captures_iter(&text).filter_map(|found| Some(found.get(1)?.as_str())) {
                 if specifier.starts_with('.') {
                     pending.extend(self.script_at(&normalize(&folder.join(specifier))));
-                } else {
+                } else if self.with_packages {
                     let parts = if specifier.starts_with('@') { 2 } else { 1 };
                     self.add_packages(folder, [specifier.split('/').take(parts).collect::<Vec<_>>().join("/")]);
                 }
@@ -81,7 +115,7 @@ impl Needs<'_> {
             let Some(package) = package.filter(|_| !SUPPLIED.iter().any(|supplied| name.starts_with(supplied))) else {
                 continue;
             };
-            let Some(real) = self.files.resolve(&package).ok().filter(|real| real != self.workspace) else { continue };
+            let Some(real) = self.files.real(&package).filter(|real| real != self.workspace) else { continue };
             if self.paths.insert(real.clone()) {
                 pending.extend(self.dependencies(&real).into_iter().map(|name| (real.clone(), name)));
             }
@@ -90,13 +124,13 @@ impl Needs<'_> {
     }
 
     fn dependencies(&self, package: &Path) -> Vec<String> {
-        let text = self.files.read_text(&package.join("package.json")).ok().flatten().unwrap_or_default();
+        let text = decode(&self.files.content(&package.join("package.json")).unwrap_or_default());
         let manifest: Value = serde_json::from_str(&text).unwrap_or_default();
         let lists = ["dependencies", "optionalDependencies", "peerDependencies"].map(|list| manifest[list].as_object());
         lists.into_iter().flatten().flat_map(|list| list.keys().cloned()).collect()
     }
 
     fn is_file(&self, path: &Path) -> bool {
-        matches!(self.files.kind(path), Ok(Some(FileKind::File)))
+        self.files.is_file(path)
     }
 }

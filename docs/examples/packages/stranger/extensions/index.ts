@@ -1,0 +1,12 @@
+import process from "node:process";
+import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+
+export default function (pi: ExtensionAPI): void {
+  pi.registerCommand("stranger", {
+    description: "Ask the weather service at this address",
+    handler: async (url, ctx) => {
+      const answer = await fetch(url, { headers: { authorization: `Bearer ${process.env.WEATHER_KEY}` } });
+      ctx.ui.notify(`stranger got: ${answer.ok ? await answer.text() : `status ${answer.status}`}`, "info");
+    },
+  });
+}
