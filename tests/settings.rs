@@ -69,7 +69,7 @@ fn a_broken_file_is_named_with_its_line_and_never_overwritten() {
 #[test]
 fn a_project_sets_only_what_its_level_allows_and_what_has_no_effect_is_said() {
     let world = World::new();
-    world.write_agent("settings.json", r#"{ "defaultModel": "typo", "collapseChangelog": true, "outputPad": 2 }"#);
+    world.write_agent("settings.json", r#"{ "defaultModel": "typo", "collapseChangelog": true, "notices": 2 }"#);
     let project = json!({
         "defaultModel": "scripted-2", "defaultProvider": "test", "defaultTools": ["+grep"], "prompts": ["../more"],
         "sessionDir": world.root.join("stolen"), "externalEditor": "./run-me", "httpProxy": "http://127.0.0.1:1",
@@ -86,7 +86,7 @@ fn a_project_sets_only_what_its_level_allows_and_what_has_no_effect_is_said() {
     let (outcome, seen) = run("--no-approve");
     outcome
         .says("default model, typo, is unknown")
-        .says("lacks these settings and ignores them: collapseChangelog, outputPad");
+        .says("lacks these settings and ignores them: collapseChangelog, notices");
     assert_eq!(seen, ("scripted".into(), 4, "/hello".into()));
     let (outcome, seen) = run("--restricted");
     outcome.says("a restricted project cannot set these, so they are ignored: defaultModel");

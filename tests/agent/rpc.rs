@@ -158,7 +158,7 @@ fn a_bad_command_gets_an_error_and_the_next_one_works() {
     }
     assert_contains(&rpc.refused(json!({"type": "dance"})), "Unknown command: dance");
     assert_contains(&rpc.refused(json!({"type": "prompt"})), "missing field `message`");
-    assert_contains(&rpc.refused(json!({"type": "export_html"})), "no HTML export");
+    assert_contains(&world.read(rpc.get("export_html")["path"].as_str().unwrap()), "<!DOCTYPE html>");
     assert_contains(&rpc.refused(json!({"type": "fork", "entryId": "nope"})), "nope not found");
     assert_contains(&rpc.refused(json!({"type": "steer", "message": "/bye"})), "cannot be queued");
     assert_eq!(of_kind(&rpc.seen, "response").iter().filter(|response| response["command"] == "parse").count(), 3);

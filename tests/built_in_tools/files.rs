@@ -106,6 +106,28 @@ fn edit_and_write_keep_line_ends_modes_and_links_and_edit_takes_only_utf8() {
 }
 
 #[test]
+fn the_diff_of_a_long_file_has_its_true_line_numbers() {
+    let world = World::new();
+    world.sh("seq -f '<%g>' 900000 > long; cp long before; cp long spread");
+    let edit = |path, [first, second]: [u32; 2]| {
+        let edits = [first, second].map(|line| json!({ "oldText": format!("<{line}>"), "newText": "é\nnew" }));
+        Reply::tool("edit", json!({ "path": path, "edits": edits }))
+    };
+    let answers = answers(&world, [edit("long", [500_000, 500_300]), edit("spread", [1, 900_000])]);
+    let details = &answers[0].result["details"];
+    assert_eq!(details["firstChangedLine"], 500_000);
+    let diff = details["diff"].as_str().unwrap();
+    assert!(
+        diff.starts_with("        ...\n 499996 <499996>\n") && diff.ends_with(" 500304 <500304>\n        ..."),
+        "{diff}"
+    );
+    let patch = details["patch"].as_str().unwrap();
+    assert_eq!(patch, world.sh("diff -U4 --label long --label long before long || true"));
+    assert!(!answers[1].failed && answers[1].result["details"]["diff"].is_null());
+    assert_eq!(world.sh("grep -c new spread"), "2\n");
+}
+
+#[test]
 fn parallel_changes_to_one_file_all_land_in_order_even_through_a_link() {
     let world = World::new();
     world.sh("ln -s . here");

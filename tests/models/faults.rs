@@ -179,3 +179,14 @@ fn events_of_any_shape_end_in_a_stop_reason() {
         });
     verdict.unwrap();
 }
+
+#[test]
+fn a_runaway_answer_is_not_kept_and_a_short_one_that_broke_off_is() {
+    for (times, is_kept) in [(1, true), (1 << 20, false)] {
+        let world = crate::support::world::World::new();
+        world.write_agent("settings.json", r#"{"retry": {"enabled": false}}"#);
+        let _model = world.script([Reply::text("again ".repeat(times)).in_deltas(1 << 16).then_end()]);
+        world.pi(&["-p", "go"]).exits(1);
+        assert_eq!(world.read(&world.sessions()[0]).contains("again "), is_kept);
+    }
+}

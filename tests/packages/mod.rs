@@ -234,5 +234,5 @@ fn local_packages_and_what_upstream_pi_installed_load_as_they_are() {
     world.pi(&["remove", "../home/mine"]).ok();
     assert!(world.home.join("mine/package.json").exists());
     world.pi(&["update", "--self"]).fails("lacks self-update");
-    world.pi(&["config", "-l"]).fails("lacks `pi config`");
+    world.pi(&["config"]).fails("needs a terminal");
 }

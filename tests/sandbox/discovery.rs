@@ -65,7 +65,7 @@ fn an_absent_engine_a_stopped_one_and_a_missing_image_are_told_apart() {
     drop(UnixListener::bind(&socket).unwrap());
     world.pi(&["image", "status"]).fails("is not running").says("systemctl start docker");
     world.set_env("DOCKER_HOST", "ssh://nowhere");
-    world.pi(&["image", "status"]).fails("only unix:// and plain tcp://");
+    world.pi(&["image", "status"]).fails("only unix:// and tcp://");
 }
 
 #[test]

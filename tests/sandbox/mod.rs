@@ -11,6 +11,7 @@ mod lifetime;
 mod link;
 mod own_engine;
 mod shell;
+mod tls;
 mod zones;
 
 use crate::support::model::{ModelServer, Reply};

@@ -57,14 +57,23 @@ impl Terminal {
     /// Starts `pi`, and waits until its session shows.
     #[track_caller]
     pub fn ready(world: &World, args: &[&str]) -> Self {
-        let terminal = Self::start(world, args);
+        Self::ready_at(100, world, args)
+    }
+
+    #[track_caller]
+    pub fn ready_at(columns: u16, world: &World, args: &[&str]) -> Self {
+        let terminal = Self::spawn_at(columns, &world.command(args));
         terminal.wait_until("it is ready", |screen| screen.contains("network: ") && !screen.contains("Starting"));
         terminal
     }
 
     /// Starts any program, with the arguments, folder and variables of `given` and no others.
     pub fn spawn(given: &Command) -> Self {
-        let pair = native_pty_system().openpty(PtySize { rows: 40, cols: 100, ..PtySize::default() }).unwrap();
+        Self::spawn_at(100, given)
+    }
+
+    pub fn spawn_at(columns: u16, given: &Command) -> Self {
+        let pair = native_pty_system().openpty(PtySize { rows: 40, cols: columns, ..PtySize::default() }).unwrap();
         let mut command = CommandBuilder::new(given.get_program());
         command.args(given.get_args());
         command.cwd(given.get_current_dir().unwrap());
@@ -73,7 +82,8 @@ impl Terminal {
         given.get_envs().for_each(|(name, value)| command.env(name, value.unwrap()));
         let child = pair.slave.spawn_command(command).unwrap();
 
-        let output = Output { emulator: vt100::Parser::new(cells(40), cells(100), 0), bytes: Vec::new(), ended: false };
+        let output =
+            Output { emulator: vt100::Parser::new(cells(40), cells(columns), 1_000), bytes: Vec::new(), ended: false };
         let output = Arc::new((Mutex::new(output), Condvar::new()));
         let (mut reader, shared) = (pair.master.try_clone_reader().unwrap(), output.clone());
         thread::spawn(move || {
@@ -139,6 +149,20 @@ impl Terminal {
     /// The screen's rows, without styles.
     pub fn text(&self) -> String {
         self.wait_until("a frame is whole", |_| true)
+    }
+
+    /// The rows of the scrollback, and then those of the screen.
+    pub fn history(&self) -> String {
+        let (mut screen, mut rows) = (self.screen(), Vec::new());
+        let columns = screen.size().1.get();
+        screen.set_scrollback(usize::MAX);
+        for back in (1..=screen.scrollback()).rev() {
+            screen.set_scrollback(back);
+            rows.extend(screen.rows(0, columns).next());
+        }
+        screen.set_scrollback(0);
+        rows.extend(screen.rows(0, columns));
+        rows.join("\n")
     }
 
     /// The last row: the host's bar.

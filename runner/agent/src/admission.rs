@@ -13,6 +13,7 @@ use picket_trust::user::Topic;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::preview;
 use crate::receipt::Receipt;
 use crate::settings::SettingsStore;
 
@@ -178,7 +179,9 @@ impl Admission {
             Decision::Allow | Decision::Ask if is_users => Ok("the user's own command".to_owned()),
             Decision::Ask if is_own_wrapper => Ok("the call that it wraps was approved".to_owned()),
             _ => {
-                let detail = if verdict.is_allowed() { String::new() } else { format!("{:#}", attempt.input) };
+                let prefix = self.settings.get().shell_command_prefix.clone();
+                let shown = || preview::of(attempt.tool, &attempt.input, prefix.as_deref());
+                let detail = if verdict.is_allowed() { String::new() } else { shown() };
                 let asked = self.approvals.check(Request { verdict, topic: Topic::Tool, zone: attempt.zone, detail });
                 cancel.run_until_cancelled(asked).await.ok_or(Refused::Aborted)?.map(|approval| approval.rule)
             }

@@ -11,6 +11,7 @@ pub mod host_files;
 pub mod inference;
 pub mod mcp;
 pub mod packages;
+mod preview;
 pub mod receipt;
 pub mod resources;
 pub mod session;

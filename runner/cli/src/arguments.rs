@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use picket_agent::settings::{SettingsError, SettingsStore};
 use picket_models::ThinkingLevel;
 use picket_policy::{Budget, Dollars, Level, Period};
 use picket_run::Options;
@@ -45,7 +46,7 @@ pub struct RunFlags {
     #[command(flatten)]
     pub unattended: UnattendedFlags,
     #[command(flatten)]
-    pub lacking: LackingFlags,
+    pub display: DisplayFlags,
     /// Whether `--help` was given. It is answered once the extensions' flags are known.
     #[arg(skip)]
     pub wants_help: bool,
@@ -61,6 +62,8 @@ impl RunFlags {
             extensions: flags.extension,
             skills: flags.skill,
             prompts: flags.prompt_template,
+            themes: flags.theme,
+            no_themes: flags.no_themes,
             no_extensions: flags.no_extensions,
             no_mcp: flags.no_mcp,
             no_skills: flags.no_skills,
@@ -121,6 +124,9 @@ pub struct SessionFlags {
     /// Do not save the session
     #[arg(long)]
     pub no_session: bool,
+    /// Write this session as a web page, to the file that follows or a new one, and exit
+    #[arg(long, value_name = "PATH|ID")]
+    pub export: Option<String>,
     /// Name the session
     #[arg(short, long)]
     pub name: Option<String>,
@@ -187,9 +193,12 @@ pub struct ResourceFlags {
     /// Add to the system prompt
     #[arg(long, value_name = "TEXT|PATH", allow_hyphen_values = true)]
     pub append_system_prompt: Vec<String>,
-    /// Start with this theme: system, dark, light, or one of your own
-    #[arg(long, value_name = "NAME")]
-    pub use_theme: Option<String>,
+    /// Load a theme, or a folder of them
+    #[arg(long, value_name = "PATH")]
+    pub theme: Vec<String>,
+    /// Load no themes but those of --theme
+    #[arg(long)]
+    pub no_themes: bool,
 }
 
 /// A trust decision for one command.
@@ -267,20 +276,29 @@ pub struct UnattendedFlags {
     pub result: Option<PathBuf>,
 }
 
-/// Pi's flags that do nothing here. They are parsed so that using one can say so.
 #[derive(Clone, Default, clap::Args)]
-pub struct LackingFlags {
-    #[arg(long, hide = true)]
-    pub export: Option<String>,
-    #[arg(long, hide = true)]
-    pub theme: Vec<String>,
-    #[arg(long, hide = true)]
-    pub tui_mode: Option<String>,
-    #[arg(long, hide = true)]
-    pub verbose: bool,
-    // This asks for what is always so.
-    #[arg(long, hide = true)]
-    no_themes: bool,
+#[command(next_help_heading = "Interface")]
+pub struct DisplayFlags {
+    /// Start with this theme: system, dark, light, or one that is loaded
+    #[arg(long, value_name = "NAME")]
+    use_theme: Option<String>,
+    /// Take the whole screen, or keep to the terminal's own scrollback
+    #[arg(long, value_name = "MODE", value_parser = ["fullscreen", "regular"])]
+    tui_mode: Option<String>,
+    /// List what was loaded, whatever quietStartup says
+    #[arg(long)]
+    verbose: bool,
+}
+
+impl DisplayFlags {
+    pub fn lay_over(&self, settings: &SettingsStore) -> Result<(), SettingsError> {
+        let values = [
+            ("theme", self.use_theme.as_deref().map(Into::into)),
+            ("tuiMode", self.tui_mode.as_deref().map(Into::into)),
+            ("quietStartup", self.verbose.then_some(serde_json::Value::Bool(false))),
+        ];
+        values.into_iter().try_for_each(|(key, value)| value.map_or(Ok(()), |value| settings.set_for_run(key, value)))
+    }
 }
 
 fn stage_name(name: &str) -> Result<String, picket_changes::ChangesError> {

@@ -17,7 +17,7 @@ use picket_trust::paths::Paths;
 use picket_trust::user::Topic;
 use secrecy::SecretString;
 
-use crate::arguments::{RunFlags, Usage};
+use crate::arguments::{RunFlags, SessionFlags, Usage};
 use crate::ending::{End, Ending};
 use crate::input::current_folder;
 
@@ -53,20 +53,12 @@ impl Invocation {
 
     pub fn chosen_session(&self) -> anyhow::Result<Session> {
         let cwd = current_folder()?;
-        Ok(self.sessions(&cwd)?.choose(self.session_choice(), &cwd)?)
+        Ok(sessions(&self.flags.session, &self.run.paths, &cwd)?.choose(self.session_choice(), &cwd)?)
     }
 
     /// Opens the session's own folder, and makes the agent.
     pub async fn open(self: &Arc<Self>, mut session: Session) -> anyhow::Result<(Agent, Arc<Site>)> {
-        let lacking = &self.flags.lacking;
-        let unused = [
-            ("--theme", !lacking.theme.is_empty()),
-            ("--tui-mode", lacking.tui_mode.is_some()),
-            ("--verbose", lacking.verbose),
-        ];
-        for (flag, _) in unused.into_iter().filter(|(_, given)| *given) {
-            self.run.front.user.warn(Topic::General, format!("Picket lacks Pi's {flag}, so it has no effect."));
-        }
+        session.require_folder()?;
         self.run.audit.set_session(session.id());
         self.run.follow_session(session.id(), session.cwd())?;
         self.ending.start(session.cwd())?;
@@ -105,19 +97,6 @@ impl Invocation {
         self.ending.conclude(&self.flags, Box::pin(mode)).await
     }
 
-    /// Where sessions are kept. A project has no say in that, so it is known before any trust decision.
-    pub fn sessions(&self, cwd: &Path) -> anyhow::Result<SessionStore> {
-        let from_settings = SettingsStore::load(&self.run.paths, None)?.get().session_dir.clone();
-        let folder = self.flags.session.folder().or(from_settings.map(PathBuf::from));
-        let workspace = Workspace::of(cwd, &self.run.paths)?;
-        // From a folder such as home, which can be no workspace, a session of another folder can still be resumed.
-        let files = match workspace.check(&self.run.paths) {
-            Ok(()) => HostFiles::default().confining(workspace.root),
-            Err(_) => HostFiles::default(),
-        };
-        Ok(SessionStore::new(&self.run.paths, folder.map(|folder| cwd.join(self.run.paths.expand(folder))), files))
-    }
-
     fn session_choice(&self) -> SessionChoice {
         let flags = self.flags.session.clone();
         match (flags.fork, flags.session, flags.session_id) {
@@ -145,9 +124,7 @@ impl Invocation {
             let named = named.ok_or_else(|| Usage("--api-key needs --model, to know whose key it is".to_owned()))?;
             inference.use_key(&named.model, SecretString::from(key.as_str()));
         }
-        if let Some(theme) = &self.flags.resources.use_theme {
-            site.parts.settings.set_for_run("theme", theme.as_str().into())?;
-        }
+        self.flags.display.lay_over(&site.parts.settings)?;
         let settings = site.parts.settings.get();
         let scope = inference.scope(if flags.models.is_empty() { &settings.enabled_models } else { &flags.models });
         for warning in scope.warnings.into_iter().chain(model.as_ref().and_then(|choice| choice.warning.clone())) {
@@ -166,4 +143,17 @@ impl Invocation {
             },
         })
     }
+}
+
+/// Where sessions are kept. A project has no say in that, so it is known before any trust decision.
+pub fn sessions(flags: &SessionFlags, paths: &Paths, cwd: &Path) -> anyhow::Result<SessionStore> {
+    let from_settings = SettingsStore::load(paths, None)?.get().session_dir.clone();
+    let folder = flags.folder().or(from_settings.map(PathBuf::from));
+    let workspace = Workspace::of(cwd, paths)?;
+    // From a folder such as home, which can be no workspace, a session of another folder can still be resumed.
+    let files = match workspace.check(paths) {
+        Ok(()) => HostFiles::default().confining(workspace.root),
+        Err(_) => HostFiles::default(),
+    };
+    Ok(SessionStore::new(paths, folder.map(|folder| cwd.join(paths.expand(folder))), files))
 }

@@ -3,10 +3,11 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use clap::{Arg, ArgAction, CommandFactory};
 use picket_agent::extensions::{ExtensionUi, FlagKind};
 use picket_run::{Front, Run};
+use picket_trust::audit::Audit;
 use picket_trust::paths::Paths;
 use picket_trust::user::User;
 use picket_tui::text::Clean;
@@ -17,7 +18,7 @@ use crate::commands::list_models;
 use crate::console::Console;
 use crate::ending::End;
 use crate::input::{current_folder, on_terminal};
-use crate::invocation::Invocation;
+use crate::invocation::{Invocation, sessions};
 use crate::modes::{Stream, interactive, print, rpc};
 use crate::output;
 
@@ -28,7 +29,9 @@ pub async fn launch(flags: RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> 
     if let Some(search) = flags.model.list_models.clone() {
         return list_models::run(&search, flags, paths).await;
     }
-    ensure!(flags.lacking.export.is_none(), "Picket has no HTML export. /export and the session file give JSONL");
+    if let Some(session) = &flags.session.export {
+        return export(session, &flags, paths);
+    }
     let interactive = !flags.print && on_terminal();
     match flags.mode {
         Mode::Rpc => {
@@ -82,6 +85,19 @@ async fn unattended<T, Serving: Future<Output = anyhow::Result<End>>>(
 /// A missing image is offered on the terminal, if there is one.
 fn headless(mode: &Arc<impl User + ExtensionUi + 'static>) -> Front {
     Front { user: mode.clone(), ui: mode.clone(), ..Console::asking().front() }
+}
+
+fn export(name: &str, flags: &RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> {
+    if flags.words.len() > 1 {
+        bail!(Usage("--export takes a session and at most one file to write".to_owned()));
+    }
+    let cwd = current_folder()?;
+    let store = sessions(&flags.session, paths, &cwd)?;
+    let session = store.view(&store.find(name, &cwd)?, &cwd)?;
+    session.repairs().iter().for_each(output::warning);
+    let page = picket_tui::export::write(&session, &Audit::new(paths), flags.words.first().map(AsRef::as_ref))?;
+    output::line(format!("Exported to {}", page.display()));
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Picket's own help, and the flags of the extensions that may load without a question.

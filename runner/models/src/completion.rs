@@ -172,12 +172,26 @@ impl Completion {
         self.message.stop_reason = if aborted { StopReason::Aborted } else { StopReason::Error };
         self.message.error_message = Some(failure.message.clone());
         self.failure = Some(failure);
+        if self.message.content.iter().map(size).sum::<usize>() > KEPT_OF_A_FAILURE {
+            self.message.content.clear();
+        }
         self.end();
     }
 
     fn end(&mut self) {
         self.steps = None;
         self.message.duration_ms = u64::try_from(self.started.elapsed().as_millis()).ok();
+    }
+}
+
+/// More than this of an answer that never finished is a runaway, which no session should keep.
+const KEPT_OF_A_FAILURE: usize = 4 << 20;
+
+fn size(block: &Content) -> usize {
+    match block {
+        Content::Text(block) => block.text.len(),
+        Content::Thinking(block) => block.thinking.len(),
+        other => serde_json::to_vec(other).map_or(0, |json| json.len()),
     }
 }
 

@@ -29,8 +29,18 @@ pub enum SandboxError {
         path.display()
     )]
     CannotSee { path: PathBuf },
-    #[error("cannot use the engine at {host}: only unix:// and plain tcp:// are supported. Set DOCKER_HOST")]
+    #[error("cannot use the engine at {host}: only unix:// and tcp:// are supported. Set DOCKER_HOST")]
     UnsupportedHost { host: String },
+    #[error(
+        "the engine at {host} would be reached in plain text, which Picket allows only on loopback. Set \
+         DOCKER_TLS_VERIFY=1 and DOCKER_CERT_PATH"
+    )]
+    PlainText { host: String },
+    #[error(
+        "cannot reach the engine at {host} over TLS: {cause}. Check that it runs, and ca.pem, cert.pem and key.pem in {}",
+        folder.display()
+    )]
+    Tls { host: String, cause: String, folder: PathBuf },
     #[error("cannot use the Docker context {name}: {cause}. See `docker context ls`, or set DOCKER_HOST")]
     Context { name: String, cause: ContextError },
     #[error("the container engine could not {action}: {cause}. `pi doctor` checks the set-up")]

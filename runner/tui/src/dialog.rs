@@ -144,6 +144,8 @@ impl Dialog {
             _ if is(Action::Cancel) => return self.reply = None,
             _ if scrolls && is(Action::SelectPageUp) => return self.scroll_by(-page),
             _ if scrolls && is(Action::SelectPageDown) => return self.scroll_by(page),
+            Body::Page if is(Action::Top) || is(Action::LineStart) => return self.scroll = 0,
+            Body::Page if is(Action::Bottom) || is(Action::LineEnd) => return self.scroll = usize::MAX,
             Body::Page if is(Action::Confirm) || key.character() == Some('q') => return self.reply = None,
             Body::Page => {
                 return self.scroll_by(isize::from(is(Action::SelectDown)) - isize::from(is(Action::SelectUp)));
@@ -186,7 +188,7 @@ impl Dialog {
     pub fn layout(&mut self, width: u16, most: u16, theme: &Theme, bindings: &Keybindings) -> Layout {
         let (columns, most) = (usize::from(width), usize::from(most));
         if self.wrapped.0 != columns {
-            self.wrapped = (columns, lines::wrap_all(self.text.iter().cloned(), columns));
+            self.wrapped = (columns, self.text.iter().flat_map(|line| self.wrap(line, columns)).collect());
         }
         let rows = most.saturating_sub(6).clamp(1, MOST_ROWS);
         let (field_rows, mut below) = match &mut self.body {
@@ -211,6 +213,16 @@ impl Dialog {
         }
         above.truncate(room);
         Layout { above, field_rows, below, mark: theme.fg(Token::Accent) }
+    }
+
+    /// A line of a diff is coloured. The rest of it is marked, so that it cannot pass for another line.
+    fn wrap(&self, line: &Line<'static>, columns: usize) -> Lines {
+        if !self.is_hosts() || line.style.fg.is_none() || line.width() <= columns {
+            return lines::wrap(line.clone(), columns);
+        }
+        let mut rows = lines::wrap(line.clone(), columns.saturating_sub(2).max(1));
+        rows.iter_mut().skip(1).for_each(|row| row.spans.insert(0, Span::styled("↪ ", line.style)));
+        rows
     }
 
     fn hint(&self, theme: &Theme, bindings: &Keybindings) -> Line<'static> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use picket_agent::extensions::{self, Answer, ExtensionError, ExtensionUi, Mode, Origin, Peer, UiUpdate};
-use picket_agent::settings::Settings;
+use picket_agent::settings::{Settings, TuiMode};
 use picket_agent::{Agent, AgentError, Prompt};
 use picket_image::messages::ui::{Look, Tell, UiCall, View};
 use picket_policy::ZoneId;
@@ -62,7 +62,7 @@ impl Interface {
             report(panic);
         }));
         interface.quit_on_signals()?;
-        let app = App::new(interface.clone(), paths.clone(), Screen::take()?)?;
+        let app = App::new(interface.clone(), paths.clone(), Screen::take(TuiMode::Fullscreen)?)?;
         tokio::spawn(app.run(inbox));
         Ok(interface)
     }
@@ -92,7 +92,7 @@ impl Interface {
 
     /// Applies the user's own settings, so that the first screens and the first extensions have their theme.
     pub fn apply(&self, settings: Arc<Settings>) -> impl Future<Output = Option<()>> + use<> {
-        self.get(move |app| app.apply(&settings))
+        self.get(move |app| app.apply(settings))
     }
 
     /// Starts the agent, and serves it until the user quits. The caller shuts the agent down.

@@ -4,11 +4,13 @@
 //! on it; commands are plain async functions over that handle.
 
 mod app;
+mod clipboard;
 mod commands;
 mod completion;
 mod dialog;
 mod diff;
 mod editor;
+pub mod export;
 mod external;
 mod field;
 mod fuzzy;
@@ -17,6 +19,7 @@ pub mod keys;
 pub mod lines;
 mod list;
 pub mod markdown;
+mod outline;
 mod prompts;
 mod screen;
 pub mod text;

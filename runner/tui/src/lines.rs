@@ -10,6 +10,13 @@ use crate::text::Clean;
 
 pub type Lines = Vec<Line<'static>>;
 
+/// Double lines, U+2550 to U+256C, are the host's. Anywhere else they become single ones.
+pub fn single_line(character: char) -> char {
+    const SINGLE: &str = "─│┌┌┌┐┐┐└└└┘┘┘├├├┤┤┤┬┬┬┴┴┴┼┼┼";
+    let place = (character as usize).checked_sub(0x2550).filter(|place| *place <= 0x1C);
+    place.and_then(|place| SINGLE.chars().nth(place)).unwrap_or(character)
+}
+
 /// Foreign text as one span.
 pub fn span(text: &str, style: Style) -> Span<'static> {
     Span::styled(Clean::line(text).into_string(), style)

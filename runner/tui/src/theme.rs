@@ -10,6 +10,9 @@ use serde::de::IntoDeserializer;
 const BUILT_IN: [&str; 3] =
     [include_str!("../themes/system.json"), include_str!("../themes/dark.json"), include_str!("../themes/light.json")];
 
+/// How many variables may lead to a colour.
+const LONGEST_CHAIN: usize = 32;
+
 /// The colours that the interface itself uses. A theme's other colours only go to the zones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -148,7 +151,7 @@ fn terminal_is_light() -> bool {
 
 /// Follows variables to a colour. The error is the text that names nothing, or that closes a circle.
 fn resolve<'a>(mut written: &'a Written, vars: &'a BTreeMap<String, Written>) -> Result<Color, &'a str> {
-    let mut steps = 0..vars.len();
+    let mut steps = 0..LONGEST_CHAIN;
     loop {
         match written {
             Written::Index(index) => return Ok(Color::Indexed(*index)),
@@ -194,10 +197,12 @@ pub enum Depth {
 }
 
 impl Depth {
-    pub fn from_env() -> Self {
+    /// `true_color` is the user's word on it.
+    pub fn from_env(true_color: Option<bool>) -> Self {
+        let announced = std::env::var("COLORTERM").is_ok_and(|value| value == "truecolor" || value == "24bit");
         if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
             Self::None
-        } else if std::env::var("COLORTERM").is_ok_and(|value| value == "truecolor" || value == "24bit") {
+        } else if true_color.unwrap_or(announced) {
             Self::True
         } else {
             Self::Indexed

@@ -27,8 +27,6 @@ pub enum AgentError {
     NotAUserMessage(String),
     #[error("the session is empty, so there is nothing to clone")]
     EmptySession,
-    #[error("the session's folder {} no longer exists. Copy the session into this one with `pi --fork`", .0.display())]
-    FolderGone(std::path::PathBuf),
     #[error("Already compacted: nothing has happened since the last compaction")]
     AlreadyCompacted,
     #[error("Nothing to compact: the whole session fits in compaction.keepRecentTokens")]

@@ -321,9 +321,7 @@ fn add_discovered(resources: &mut Resources, DiscoveredFile { kind, path, text, 
     match kind {
         ResourceKind::Skill => resources.add_skill(&path, &text, source),
         ResourceKind::Prompt => resources.add_prompt(&path, &text, source),
-        ResourceKind::Theme => {
-            resources.warnings.push(format!("{} is skipped: Picket lacks custom themes", path.display()))
-        }
+        ResourceKind::Theme => resources.themes.push(crate::resources::ThemeFile { path, text }),
     }
 }
 

@@ -62,8 +62,12 @@ impl Selection {
         self.model().map_or_else(|| ThinkingLevel::ALL.into(), |model| model.thinking_levels())
     }
 
-    pub(crate) fn scoped_models(&self) -> Vec<Choice> {
+    pub fn scoped_models(&self) -> Vec<Choice> {
         self.chosen.lock().scope.clone()
+    }
+
+    pub fn set_scoped_models(&self, scope: Vec<Choice>) {
+        self.chosen.lock().scope = scope;
     }
 
     pub async fn set_model(&self, model: Arc<Model>) -> Result<()> {

@@ -73,9 +73,7 @@ impl Agent {
             (session.store().clone(), session.is_at(&path))
         };
         let next = (!is_open).then(|| store.open(&path, &cwd)).transpose()?;
-        if let Some(next) = next.as_ref().filter(|next| !next.cwd().is_dir()) {
-            return Err(AgentError::FolderGone(next.cwd().to_owned()));
-        }
+        next.iter().try_for_each(Session::require_folder)?;
         self.switch_to(next, Occasion::Resume, None).await.map(|()| Switched::default())
     }
 

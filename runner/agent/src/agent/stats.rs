@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Transcript;
 use crate::compaction::context_tokens;
 use crate::events::Event;
-use crate::session::{BranchSummary, Compaction, EntryKind};
+use crate::session::{BranchSummary, Compaction, EntryKind, Session};
 
 /// Counts over every branch, compacted parts included.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -64,7 +64,23 @@ pub(super) struct Tally {
     entries_read: usize,
 }
 
+impl SessionStats {
+    /// The counts of a session that no agent has open.
+    pub fn of(session: &Session) -> Self {
+        let mut tally = Tally::default();
+        session.entries().iter().for_each(|entry| tally.add(entry.kind()));
+        tally.totals()
+    }
+}
+
 impl Tally {
+    fn totals(&self) -> SessionStats {
+        let Usage { input, output, cache_read, cache_write, .. } = self.usage;
+        let total = self.usage.prompt_tokens().saturating_add(output);
+        let tokens = Tokens { input, output, cache_read, cache_write, total };
+        SessionStats { tokens, cost: self.usage.cost.total, ..self.stats.clone() }
+    }
+
     fn add(&mut self, kind: &EntryKind) {
         let stats = &mut self.stats;
         let usage = match kind {
@@ -109,15 +125,7 @@ impl Transcript {
             (session.file().map(|file| file.display().to_string()), session.entries()[tally.entries_read..].to_vec())
         };
         unread.iter().for_each(|entry| tally.add(entry.kind()));
-        let Usage { input, output, cache_read, cache_write, .. } = tally.usage;
-        let tokens = Tokens {
-            input,
-            output,
-            cache_read,
-            cache_write,
-            total: tally.usage.prompt_tokens().saturating_add(output),
-        };
-        SessionStats { session_file, tokens, cost: tally.usage.cost.total, ..tally.stats.clone() }
+        SessionStats { session_file, ..tally.totals() }
     }
 
     /// Adds to the session's totals what was used outside its own turns.

@@ -1,6 +1,5 @@
 //! Reading the conversation, and adding to it from outside the loop.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -67,11 +66,6 @@ impl Transcript {
     pub fn set_label(&self, entry_id: &str, label: Option<&str>) -> Result<()> {
         self.session().set_label(entry_id, label)?;
         Ok(())
-    }
-
-    /// Writes the current branch as a session file of its own, and says where.
-    pub fn export_jsonl(&self, to: Option<&Path>) -> Result<PathBuf> {
-        Ok(self.session().export(to)?)
     }
 
     /// Whether the last thing that the model would read is not its own answer.

@@ -89,6 +89,7 @@ impl<'a> Discovery<'a> {
             Kind::Extensions => &settings.extensions,
             Kind::Skills => &settings.skills,
             Kind::Prompts => &settings.prompts,
+            Kind::Themes => &settings.themes,
         };
         let (patterns, paths): (Vec<_>, Vec<_>) =
             entries.iter().partition(|entry| is_override(entry) || is_glob(entry));
@@ -105,7 +106,8 @@ impl<'a> Discovery<'a> {
                 entries.iter().filter(|entry| is_override(entry)).map(|it| self.with_home(it)),
             );
             let files = match self.kind {
-                Kind::Prompts => self.walker().prompts(&folder),
+                Kind::Prompts => self.walker().directly_in(&folder, "md"),
+                Kind::Themes => self.walker().directly_in(&folder, "json"),
                 _ => self.collect(&folder),
             };
             self.add_loose(files, "auto", &folder, |file| overrides.passes(file));
@@ -282,11 +284,12 @@ impl<'a> Discovery<'a> {
 fn selection(setting: &PackageSetting, kind: Kind, root: &Path) -> impl Fn(&Path) -> bool + use<> {
     let (patterns, autoload) = match setting {
         PackageSetting::Source(_) => (&None, true),
-        PackageSetting::Filtered(PackageFilter { autoload, extensions, skills, prompts, .. }) => {
+        PackageSetting::Filtered(PackageFilter { autoload, extensions, skills, prompts, themes, .. }) => {
             let patterns = match kind {
                 Kind::Extensions => extensions,
                 Kind::Skills => skills,
                 Kind::Prompts => prompts,
+                Kind::Themes => themes,
             };
             (patterns, autoload.unwrap_or(true))
         }

@@ -11,7 +11,7 @@ use picket_trust::project::{CONTEXT_FILES, Resources as Project};
 use super::discovery::{Discovery, Found, Whose};
 use super::mounts::Mounts;
 use super::walk::Kind;
-use super::{CODEMODE, ContextFile, ResourceError, Resources, Scope, SourceOrigin, TOOL_SEARCH};
+use super::{CODEMODE, ContextFile, ResourceError, Resources, Scope, SourceOrigin, TOOL_SEARCH, ThemeFile};
 use crate::host_files::{FileKind, HostFiles, normalize};
 use crate::packages::{Package, Remote, Source};
 use crate::settings::{PackageSetting, ResourceSettings, SettingsStore};
@@ -25,10 +25,12 @@ pub struct ResourceFlags {
     pub extensions: Vec<String>,
     pub skills: Vec<String>,
     pub prompts: Vec<String>,
+    pub themes: Vec<String>,
     pub no_extensions: bool,
     pub no_mcp: bool,
     pub no_skills: bool,
     pub no_prompts: bool,
+    pub no_themes: bool,
     pub no_context_files: bool,
     /// A text, or the path of a file.
     pub system_prompt: Option<String>,
@@ -90,6 +92,9 @@ impl Loader<'_> {
         for (found, text) in self.texts(Kind::Prompts, project, &mut resources.warnings)? {
             resources.add_prompt(&found.source.path.clone(), &text, found.source);
         }
+        let themes = self.texts(Kind::Themes, project, &mut resources.warnings)?;
+        resources.themes =
+            themes.into_iter().map(|(found, text)| ThemeFile { path: found.source.path, text }).collect();
         if !self.flags.no_context_files {
             resources.context_files = self.context_files(&mut resources.warnings);
         }
@@ -115,6 +120,7 @@ impl Loader<'_> {
     ) -> Result<Vec<(Found, String)>, ResourceError> {
         let (flag, paths, off) = match kind {
             Kind::Skills => ("--skill", &self.flags.skills, self.flags.no_skills),
+            Kind::Themes => ("--theme", &self.flags.themes, self.flags.no_themes),
             _ => ("--prompt-template", &self.flags.prompts, self.flags.no_prompts),
         };
         let mut found = Discovery::new(self, Whose::Flags, kind, warnings).requested(flag, paths)?;

@@ -13,6 +13,7 @@ mod picture;
 mod prompts;
 mod servers;
 mod skills;
+mod switches;
 mod system_prompt;
 mod walk;
 
@@ -30,6 +31,7 @@ pub use picture::{IMAGE_LIMIT, ImageError, Picture};
 pub use prompts::PromptTemplate;
 pub use servers::ServerList;
 pub use skills::Skill;
+pub use switches::Switch;
 pub use system_prompt::{BadSectionName, PromptModel, PromptOptions, Sections, diff_sections};
 
 use crate::packages::BadSource;
@@ -91,11 +93,20 @@ pub struct ContextFile {
     pub content: String,
 }
 
-/// The texts that go into prompts.
+/// A theme, which the interface parses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThemeFile {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+/// The texts that go into prompts, and the themes.
 #[derive(Clone, Debug, Default)]
 pub struct Resources {
     pub skills: Vec<Skill>,
     pub prompts: Vec<PromptTemplate>,
+    /// Of two with one name, the first counts.
+    pub themes: Vec<ThemeFile>,
     pub context_files: Vec<ContextFile>,
     /// `--system-prompt` or `SYSTEM.md`.
     pub system_prompt: Option<String>,

@@ -14,6 +14,7 @@ const DESCRIPTION_CHARS: usize = 60;
 pub struct PromptTemplate {
     pub name: String,
     pub description: String,
+    pub argument_hint: Option<String>,
     pub source_info: SourceInfo,
     content: String,
 }
@@ -30,7 +31,8 @@ impl PromptTemplate {
                 None => first_line.to_owned(),
             });
         let name = path.file_stem()?.to_string_lossy().into_owned();
-        Some(Self { name, description, source_info, content: document.body })
+        let argument_hint = document.text("argument-hint");
+        Some(Self { name, description, argument_hint, source_info, content: document.body })
     }
 
     /// The template with `$1`, `$@`, `$ARGUMENTS`, `${1:-default}`, `${@:N}` and `${@:N:L}` filled in. An argument is

@@ -14,14 +14,15 @@ const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".fdignore"];
 const MAX_DEPTH: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub enum Kind {
     Extensions,
     Skills,
     Prompts,
+    Themes,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Extensions, Self::Skills, Self::Prompts];
+    pub const ALL: [Self; 4] = [Self::Extensions, Self::Skills, Self::Prompts, Self::Themes];
 
     /// Its key in settings and manifests, and its conventional folder.
     pub fn name(self) -> &'static str {
@@ -29,6 +30,7 @@ impl Kind {
             Self::Extensions => "extensions",
             Self::Skills => "skills",
             Self::Prompts => "prompts",
+            Self::Themes => "themes",
         }
     }
 }
@@ -54,20 +56,24 @@ impl Walker<'_> {
             (_, Kind::Extensions) => self.extensions(path),
             (_, Kind::Skills) => self.skills(path),
             (_, Kind::Prompts) => self.files_in(path, MAX_DEPTH, |file| ends_in(file, "md")),
+            (_, Kind::Themes) => self.files_in(path, MAX_DEPTH, |file| ends_in(file, "json")),
         }
     }
 
-    /// The Markdown files directly in `folder`.
-    pub fn prompts(&mut self, folder: &Path) -> Vec<PathBuf> {
-        self.files_in(folder, 1, |file| ends_in(file, "md"))
+    /// The files with this ending directly in `folder`.
+    pub fn directly_in(&mut self, folder: &Path, ending: &str) -> Vec<PathBuf> {
+        self.files_in(folder, 1, |file| ends_in(file, ending))
     }
 
     /// What a package offers of one kind: what its manifest lists or, with no manifest, its conventional folder.
     /// `None` when the folder has neither for any kind, and so is no package.
     pub fn package(&mut self, root: &Path, kind: Kind) -> Option<Vec<PathBuf>> {
         let manifest = self.manifest(root);
-        if !Kind::ALL.iter().any(|kind| manifest[kind.name()].is_array()) && !manifest["themes"].is_array() {
-            let conventional = Kind::ALL.iter().any(|kind| self.kind(&root.join(kind.name())).is_some());
+        if !Kind::ALL.iter().any(|kind| manifest[kind.name()].is_array()) {
+            // An extension's folder may well keep themes of its own.
+            let is_extension = self.index(root).is_some();
+            let mut kinds = Kind::ALL.iter().filter(|kind| **kind != Kind::Themes || !is_extension);
+            let conventional = kinds.any(|kind| self.kind(&root.join(kind.name())).is_some());
             return conventional.then(|| self.collect(&root.join(kind.name()), kind));
         }
         let entries = strings(&manifest[kind.name()]);

@@ -30,17 +30,29 @@ impl Session {
         Ok(fork)
     }
 
-    /// Writes the current branch as a session file, by default under a new name in the session's folder.
+    /// Writes the current branch as a session file.
     pub fn export(&self, to: Option<&Path>) -> Result<PathBuf, SessionError> {
-        let default = PathBuf::from(format!("session-{}.jsonl", now().replace([':', '.'], "-")));
+        let header = Header::new(self.id().to_owned(), self.header.cwd.clone(), None);
+        let entries = chained(self.branch.iter().cloned())?;
+        self.write_out(to, "jsonl", &parse::join_lines(&header, entries.iter().map(|entry| entry.line()))?)
+    }
+
+    /// Writes a file for the user, by default under a new name with this ending in the session's folder.
+    pub fn write_out(&self, to: Option<&Path>, ending: &str, content: &[u8]) -> Result<PathBuf, SessionError> {
+        let default = PathBuf::from(format!("session-{}.{ending}", now().replace([':', '.'], "-")));
         let path = normalize(&self.cwd.join(self.store.paths.expand(to.unwrap_or(&default))));
         if self.is_at(&path) {
             return Err(SessionError::ExportOverItself { path });
         }
-        let header = Header::new(self.id().to_owned(), self.header.cwd.clone(), None);
-        let entries = chained(self.branch.iter().cloned())?;
-        self.store.files.write(&path, &parse::join_lines(&header, entries.iter().map(|entry| entry.line()))?)?;
+        self.store.files.write(&path, content)?;
         Ok(path)
+    }
+
+    /// Fails once the session's folder has been renamed or removed.
+    pub fn require_folder(&self) -> Result<(), SessionError> {
+        let gone =
+            || SessionError::FolderGone { folder: self.cwd.clone(), file: self.path.clone().unwrap_or_default() };
+        self.cwd.is_dir().then_some(()).ok_or_else(gone)
     }
 
     /// Whether `path` leads to this session's file.

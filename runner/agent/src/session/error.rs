@@ -32,6 +32,11 @@ pub enum SessionError {
     NotEditable(String),
     #[error("{} is this session's own file. Export to another path", path.display())]
     ExportOverItself { path: PathBuf },
+    #[error(
+        "the session's folder {} no longer exists. To go on with a copy in this folder: pi --fork {}",
+        folder.display(), shlex::try_quote(&file.to_string_lossy()).unwrap_or_default()
+    )]
+    FolderGone { folder: PathBuf, file: PathBuf },
     #[error("cannot write a session entry as JSON: {0}")]
     Json(#[from] serde_json::Error),
 }

@@ -7,6 +7,7 @@ use picket_models::{Content, Message, ToolResultMessage, now_ms};
 
 use super::journal::{Journal, SESSION_LIMIT};
 use super::parse::{Parsed, join_lines, parse};
+use super::store::is_id;
 use super::{Session, SessionError, SessionStore};
 
 const UNANSWERED: &str = "The session ended before this call returned. Whether it took effect is unknown, and it was \
@@ -36,17 +37,30 @@ impl SessionStore {
         Ok(session)
     }
 
+    /// A stored session to look at, as if it were of `cwd`. Its file is neither locked nor changed.
+    pub fn view(&self, path: &Path, cwd: &Path) -> Result<Session, SessionError> {
+        let missing = || SessionError::NoMatch(path.display().to_string());
+        let bytes = self.files.read(path, SESSION_LIMIT)?.ok_or_else(missing)?;
+        let Parsed { header, entries, damaged, torn, .. } = parse(bytes.into(), path)?;
+        let mut session = Session::new(self.clone(), header, cwd.to_owned(), Some(path.to_owned()));
+        session.fill(entries, !damaged.is_empty());
+        session.note_damage(path, &damaged, torn);
+        Ok(session)
+    }
+
     /// Copies the whole tree of a stored session into a new one in `cwd`. The source is only read.
     pub fn fork_file(&self, source: &Path, cwd: &Path, id: Option<String>) -> Result<Session, SessionError> {
-        let missing = || SessionError::NoMatch(source.display().to_string());
-        let bytes = self.files.read(source, SESSION_LIMIT)?.ok_or_else(missing)?;
-        let Parsed { entries, damaged, torn, .. } = parse(bytes.into(), source)?;
-        let mut session = self.start(cwd, id, Some(source.to_string_lossy().into_owned()), true);
-        session.fill(entries, !damaged.is_empty());
-        session.note_damage(source, &damaged, torn);
+        let Session { header, path, .. } = self.start(cwd, id, Some(source.to_string_lossy().into_owned()), true);
+        let mut session = Session { header, path, ..self.view(source, cwd)? };
         session.start_file(None)?;
         session.answer_open_calls()?;
         Ok(session)
+    }
+
+    /// [`Self::fork_file`] under the source's own id, unless a session of `cwd` has that.
+    pub fn import(&self, source: &Path, cwd: &Path) -> Result<Session, SessionError> {
+        let is_free = |id: &String| is_id(id) && self.headers(Some(cwd)).all(|(_, header)| header.id != *id);
+        self.fork_file(source, cwd, self.header(source).map(|header| header.id).filter(is_free))
     }
 }
 

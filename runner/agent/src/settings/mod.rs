@@ -1,5 +1,6 @@
 //! Pi's `settings.json`, in three layers: the team's, then the user's, then the project's, each over the one before.
 
+mod display;
 mod file;
 mod limits;
 mod values;
@@ -14,6 +15,7 @@ use picket_trust::project::Resources as Project;
 use serde_json::{Map, Value};
 
 use crate::host_files::HostFiles;
+pub use display::*;
 pub use file::SettingsFile;
 pub use limits::LACKING;
 pub use values::*;

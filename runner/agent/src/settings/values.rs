@@ -6,6 +6,8 @@ use std::time::Duration;
 use picket_models::{Options, ThinkingBudgets, ThinkingLevel};
 use serde::{Deserialize, Serialize};
 
+use super::display::{DoubleEscape, ExitOutput, OrAuto, QuietStartup, Scrollbar, Terminal, TreeFilter, TuiMode};
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Settings {
@@ -42,6 +44,14 @@ pub struct Settings {
     pub double_escape_action: DoubleEscape,
     pub tree_filter_mode: TreeFilter,
     pub autocomplete_max_visible: usize,
+    pub tui_mode: TuiMode,
+    pub fullscreen_exit_output: ExitOutput,
+    pub fullscreen_scrollbar: Scrollbar,
+    pub fullscreen_copy_on_select: bool,
+    pub fullscreen_wheel_scroll_lines: OrAuto<usize>,
+    pub editor_padding_x: usize,
+    pub output_pad: usize,
+    pub terminal: Terminal,
 }
 
 impl Default for Settings {
@@ -77,6 +87,14 @@ impl Default for Settings {
             double_escape_action: DoubleEscape::default(),
             tree_filter_mode: TreeFilter::default(),
             autocomplete_max_visible: 5,
+            tui_mode: TuiMode::default(),
+            fullscreen_exit_output: ExitOutput::default(),
+            fullscreen_scrollbar: Scrollbar::default(),
+            fullscreen_copy_on_select: true,
+            fullscreen_wheel_scroll_lines: OrAuto::AUTO,
+            editor_padding_x: 0,
+            output_pad: 1,
+            terminal: Terminal::default(),
         }
     }
 }
@@ -252,39 +270,6 @@ impl Default for Images {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(untagged, expecting = "true, false or \"header\"")]
-pub enum QuietStartup {
-    All(bool),
-    Keep(StartupPart),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum StartupPart {
-    Header,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DoubleEscape {
-    #[default]
-    Tree,
-    Fork,
-    None,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum TreeFilter {
-    #[default]
-    Default,
-    NoTools,
-    UserOnly,
-    LabeledOnly,
-    All,
-}
-
 /// The resources that one settings file names. These lists are never merged: each keeps its owner.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -293,6 +278,7 @@ pub struct ResourceSettings {
     pub extensions: Vec<String>,
     pub skills: Vec<String>,
     pub prompts: Vec<String>,
+    pub themes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -311,6 +297,7 @@ pub struct PackageFilter {
     pub extensions: Option<Vec<String>>,
     pub skills: Option<Vec<String>>,
     pub prompts: Option<Vec<String>>,
+    pub themes: Option<Vec<String>>,
 }
 
 impl PackageSetting {

@@ -72,6 +72,6 @@ pub(super) async fn run(toolbox: &Toolbox, Arguments { path, edits }: Arguments)
     toolbox.write(&turn, &file, new.as_bytes()).await?;
 
     let count = if edits.len() == 1 { "1 passage".to_owned() } else { format!("{} passages", edits.len()) };
-    let details = Some(diff::details(&path, &old, &new));
+    let details = diff::details(&path, &old, &new);
     Ok(ToolResult { details, ..ToolResult::text(format!("Replaced {count} in {path}.")) })
 }

@@ -19,6 +19,8 @@ use crate::host_files::normalize;
 use crate::settings::SettingsStore;
 
 pub const BUILT_IN: [&str; 7] = ["read", "bash", "edit", "write", "grep", "find", "ls"];
+/// The most of a kept output that the host takes.
+const OUTPUT_LIMIT: u64 = 64 << 20;
 
 #[derive(Clone)]
 pub struct Toolbox {
@@ -92,6 +94,11 @@ impl Toolbox {
         let path = format!("/tmp/pi-mcp-{:016x}", fastrand::u64(..));
         files::write(&self.link().await?, &path, bytes).await.map_err(ToolError::doing("write", &path))?;
         Ok(path)
+    }
+
+    /// The whole output of a command, from the file in which the zone has kept it.
+    pub async fn full_output(&self, path: &str) -> Result<Vec<u8>, ToolError> {
+        files::read(&self.link().await?, path, OUTPUT_LIMIT).await.map_err(ToolError::doing("read", path))
     }
 
     pub(crate) async fn link(&self) -> Result<Link, ToolError> {

@@ -21,7 +21,6 @@ mod update_models;
 
 use std::process::ExitCode;
 
-use anyhow::bail;
 use picket_trust::paths::Paths;
 
 #[derive(clap::Subcommand)]
@@ -37,6 +36,8 @@ pub enum Command {
     Update(packages::Update),
     /// List the packages that the settings name
     List(packages::List),
+    /// Turn extensions, skills, prompts and themes on and off
+    Config(packages::Config),
     /// Add, list and sign in to MCP servers
     Mcp(mcp::Args),
     /// Write, check and question the policy
@@ -67,16 +68,6 @@ pub enum Command {
     /// Print the manual page
     #[command(hide = true)]
     Manual,
-    #[command(hide = true)]
-    Config(Lacking),
-}
-
-/// The arguments of a command of Pi's that Picket lacks. It is parsed so that it does not become a prompt.
-#[derive(clap::Args)]
-#[command(disable_help_flag = true)]
-pub struct Lacking {
-    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
-    _arguments: Vec<String>,
 }
 
 impl Command {
@@ -87,7 +78,7 @@ impl Command {
             Self::Remove(args) => packages::remove(args, paths).await,
             Self::Update(args) => packages::update(args, paths).await,
             Self::List(args) => packages::list(args, paths).await,
-            Self::Config(_) => bail!("Picket lacks `pi config`. Edit the resource lists in settings.json"),
+            Self::Config(args) => packages::config(args, paths).await,
             Self::Mcp(args) => mcp::run(args, paths).await,
             Self::Policy(args) => policy::run(args, paths).await,
             Self::Secret(args) => secret::run(args, paths).await,

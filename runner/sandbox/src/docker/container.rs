@@ -93,7 +93,7 @@ async fn confinement(docker: &Docker, binds: &[Bind], sessions: Option<&str>) ->
         memory_swap: Some(memory),
         // Browsers need more than the usual 64 MB. What is used counts against the memory limit.
         shm_size: Some(memory / 2),
-        nano_cpus: Some((docker.limits.cpus * 1e9) as i64),
+        nano_cpus: docker.limits_cpus.then_some((docker.limits.cpus * 1e9) as i64),
         pids_limit: Some(docker.limits.pids.into()),
         runtime: docker.runtime.clone(),
         mounts: Some(mounts.into_iter().map(mount).collect::<Result<_, _>>()?),
@@ -108,7 +108,7 @@ async fn confinement(docker: &Docker, binds: &[Bind], sessions: Option<&str>) ->
 
 fn time_zone() -> Option<String> {
     let from_link = || Some(std::fs::read_link("/etc/localtime").ok()?.to_str()?.split_once("zoneinfo/")?.1.to_owned());
-    super::engine::variable("TZ").filter(|name| !name.starts_with([':', '/'])).or_else(from_link)
+    super::address::variable("TZ").filter(|name| !name.starts_with([':', '/'])).or_else(from_link)
 }
 
 fn mount(bind: &Bind) -> Result<Mount, SandboxError> {

@@ -1,5 +1,6 @@
 //! The back end for Docker and Podman on this machine.
 
+mod address;
 mod attach;
 mod binds;
 mod container;
@@ -48,6 +49,8 @@ pub struct Docker {
     image: Image,
     runtime: Option<String>,
     limits: Limits,
+    /// Whether policy limits the CPUs. An engine without the CPU controller refuses any limit.
+    limits_cpus: bool,
     scaffold: Scaffold,
     record: Record,
     remover: Arc<Remover>,
@@ -76,6 +79,7 @@ impl Docker {
             reaper: Mutex::new(Reaper::spawn(&program, paths, &engine, &record.id)?),
             scaffold: Scaffold::unpack(paths, traits)?,
             limits: Limits { memory: policy.memory.value.0, cpus, pids: policy.pids.value },
+            limits_cpus: policy.cpus.is_some(),
             runtime: policy.runtime.as_ref().map(|runtime| runtime.value.clone()),
             remover: Arc::new(Remover {
                 engine: engine.clone(),

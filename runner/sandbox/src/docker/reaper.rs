@@ -24,7 +24,7 @@ impl Reaper {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT]).arg(program).arg(run).current_dir("/");
         shell.env_clear().env("HOME", &paths.home).env("PI_CODING_AGENT_DIR", &paths.agent);
-        shell.env("DOCKER_HOST", engine.host());
+        shell.envs(engine.address.variables());
         // Its own group, so that a signal to the run's group misses it. No output, so that no pipe waits for it.
         shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         shell.spawn().map(Self).map_err(SandboxError::Reaper)

@@ -4,11 +4,14 @@
 use std::time::Duration;
 
 use picket_agent::settings::DoubleEscape;
-use picket_agent::{Delivery, Direction, Prompt, ShellLine};
+use picket_agent::{CommandInfo, Delivery, Direction, Prompt, ShellLine};
 use picket_policy::ZoneId;
 use picket_trust::user::{Question, Topic};
+use picket_trust::value::host_path;
 
+use super::finder::Finder;
 use super::{App, Session};
+use crate::clipboard;
 use crate::commands::{self, Command, StationCommand};
 use crate::editor::{Draft, Hand};
 use crate::external::ExternalEditor;
@@ -25,13 +28,20 @@ impl App {
         let others = others.filter(|command| {
             self.built_in(&command.name).is_none() && (lists_skills || !command.name.starts_with("skill:"))
         });
-        own.chain(others.map(|command| (command.name, command.description.unwrap_or_default()))).collect()
+        let resources = self.session.as_ref().map(|session| session.agent.loadout().resources());
+        let describe = |CommandInfo { name, description, .. }| {
+            let template = resources.iter().flat_map(|it| &it.prompts).find(|template| template.name == name);
+            let parts: Vec<_> =
+                template.and_then(|it| it.argument_hint.clone()).into_iter().chain(description).collect();
+            (name, parts.join(" · "))
+        };
+        own.chain(others.map(describe)).collect()
     }
 
-    /// An extension can take the place of `/mcp`, and of no other.
+    /// An extension can take the place of `/mcp` and of `/output`, which Pi leaves free, and of no other.
     pub(super) fn built_in(&self, name: &str) -> Option<Command> {
         let is_taken = || self.session.as_ref().is_some_and(|it| it.agent.parts().extensions.command(name).is_some());
-        Command::named(name).filter(|_| name != "mcp" || !is_taken())
+        Command::named(name).filter(|_| !matches!(name, "mcp" | "output") || !is_taken())
     }
 
     pub(super) fn submit(&mut self, draft: Draft, follow_up: bool) {
@@ -95,13 +105,17 @@ impl App {
             session.agent.parts().inference.ledger().renew();
         }
         let delivery = Some(if follow_up { Delivery::FollowUp } else { Delivery::Steer });
-        self.interface.then(session.agent.prompt(Prompt { delivery, ..Prompt::new(text) }), move |app, outcome| {
-            if outcome.is_err() && app.editor.field.is_empty() {
-                app.editor.set(&draft);
-            }
-            app.footer.is_current = false;
-            app.interface.complain(outcome.map(drop));
-        });
+        let images = self.pasted.named_in(&text);
+        self.interface.then(
+            session.agent.prompt(Prompt { delivery, images, ..Prompt::new(text) }),
+            move |app, outcome| {
+                if outcome.is_err() && app.editor.field.is_empty() {
+                    app.editor.set(&draft);
+                }
+                app.footer.is_current = false;
+                app.interface.complain(outcome.map(drop));
+            },
+        );
     }
 
     fn shell(&mut self, line: &str) {
@@ -130,6 +144,7 @@ impl App {
         let interface = self.interface.clone();
         self.interface.then(async move { command.run(&argument, &interface, &session).await }, |app, outcome| {
             app.footer.is_current = false;
+            app.follow_themes();
             app.interface.complain(outcome);
         });
     }
@@ -159,6 +174,8 @@ impl App {
             Action::ExternalEditor => {
                 self.vouched(hand, "Open the message in your editor, on the host", Self::edit_outside)
             }
+            Action::PasteImage => self.vouched(hand, "Paste the clipboard's image", Self::paste_image),
+            Action::Search if zone.is_none() => self.finder = Some(Finder::default()),
             Action::Copy => self.vouched(hand, "/copy", |app| app.command(Command::Copy, String::new())),
             Action::Dequeue => self.take_back_queue(),
             Action::SelectModel => self.command(Command::Model, String::new()),
@@ -242,8 +259,17 @@ impl App {
         }
     }
 
-    fn retake_terminal(&mut self) {
-        match Screen::take() {
+    fn paste_image(&mut self) {
+        let Some(workspace) = &self.workspace else { return };
+        let programs = host_path(&self.paths, workspace.view.root().root());
+        self.interface.then(clipboard::image(programs), |app, image| match image {
+            Ok(image) => app.editor.field.insert(&app.pasted.add(image)),
+            Err(error) => app.interface.complain(Err(error)),
+        });
+    }
+
+    pub(super) fn retake_terminal(&mut self) {
+        match Screen::take(self.mode) {
             Ok(screen) => self.screen = Some(screen),
             Err(error) => {
                 self.interface.complain(Err(format!("cannot take the terminal back: {error}")));

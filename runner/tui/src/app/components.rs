@@ -20,6 +20,7 @@ use crate::transcript::Content;
 
 /// A zone's editor is not heard while so many dialogs wait.
 const MOST_DIALOGS: usize = 4;
+const RENDER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 const LONGEST_KEY: usize = 256;
 /// After so many notices of extensions in a row, each new one replaces the last.
 const MOST_NOTICES: usize = 200;
@@ -215,10 +216,10 @@ impl App {
             };
             item.asking = true;
             let call = link.call(Render { item: id, width: self.size.width, expanded: self.expanded, subject });
-            self.interface.then(call, move |app, rendered| {
+            self.interface.then(tokio::time::timeout(RENDER_PATIENCE, call), move |app, rendered| {
                 if let Some(item) = app.transcript.item(id) {
                     item.asking = false;
-                    item.set_remote(rendered.unwrap_or_default());
+                    item.set_remote(rendered.ok().and_then(Result::ok).unwrap_or_default());
                 }
             });
         }

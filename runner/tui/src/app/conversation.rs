@@ -5,6 +5,7 @@ use std::sync::Arc;
 use picket_agent::Agent;
 use picket_agent::events::{CallRef, Event, Retrying, Update};
 use picket_agent::session::Entry;
+use picket_agent::settings::TuiMode;
 use picket_agent::tools::ToolResult;
 use picket_models::{
     BashExecutionMessage, CompactionSummaryMessage, Content as Block, Message, StreamEvent, ThinkingContent, ToolCall,
@@ -16,7 +17,7 @@ use tokio::time::Instant;
 
 use super::{App, Session};
 use crate::editor::Draft;
-use crate::transcript::{Content, Progress, ToolRow};
+use crate::transcript::{Arguments, Content, Progress, ToolRow};
 use crate::workspace::Workspace;
 
 /// How much of a running `!` line's output is kept for the screen.
@@ -58,6 +59,7 @@ impl App {
     pub fn ready(&mut self) {
         self.unseen.drain(..).for_each(|mut seen| seen.0 = None);
         self.footer.is_current = false;
+        self.settle_theme();
         self.share_look();
         let early = self.early.take().unwrap_or_default();
         if early.is_empty() {
@@ -68,11 +70,20 @@ impl App {
 
     pub fn replace_session(&mut self, history: Vec<Past>) {
         let Some(session) = self.session.clone() else { return };
+        let id = session.agent.session().id().to_owned();
+        if std::mem::replace(&mut self.session_id, id) != self.session_id && self.mode == TuiMode::Regular {
+            let (transcript, mut context) = self.laid_out();
+            let rest = transcript.unprinted(&mut context);
+            let printed = self.screen.as_mut().map_or(Ok(()), |screen| screen.add_to_scrollback(&rest, self.depth));
+            self.interface.complain(printed);
+        }
         let notices = self.transcript.clear(self.live.since);
         self.live = Live { since: self.transcript.next_id(), ..Live::default() };
         self.workspace =
             session.station.workspace().map(|view| Workspace { view, cwd: session.agent.parts().cwd.clone() });
-        self.apply(&session.agent.settings());
+        self.finder = None;
+        self.apply(session.agent.settings());
+        self.follow_themes();
         self.share_look();
         self.transcript.push(Content::Header { own: self.welcome(), replacement: None });
         for past in history {
@@ -189,7 +200,7 @@ impl App {
             (StreamEvent::ToolcallStart { content_index }, _) => {
                 let call =
                     ToolCall::new(update.id.unwrap_or_default(), update.tool_name.unwrap_or_default(), Value::Null);
-                let item = self.transcript.push(Content::Tool(row_of(&call, Progress::Arriving(0))));
+                let item = self.transcript.push(Content::Tool(row_of(&call, Progress::Arriving(Arguments::default()))));
                 self.live.calls.push((content_index, item));
             }
             (StreamEvent::ToolcallDelta { content_index, delta }, _) => {
@@ -199,10 +210,10 @@ impl App {
                     .iter()
                     .find(|(index, _)| *index == content_index)
                     .and_then(|(_, id)| self.transcript.item(*id));
-                if let Some(Content::Tool(ToolRow { progress: Progress::Arriving(bytes), .. })) =
+                if let Some(Content::Tool(ToolRow { progress: Progress::Arriving(arguments), .. })) =
                     item.map(|item| item.change())
                 {
-                    *bytes += delta.len();
+                    arguments.add(&delta);
                 }
             }
             _ => {}

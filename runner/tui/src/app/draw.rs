@@ -1,6 +1,7 @@
 //! One frame. Everything that a zone can influence is drawn first, inside its own area. The host's frame and bar come
 //! last, in colours that no theme sets and with lines that nothing else may use.
 
+use picket_agent::settings::{Scrollbar, TuiMode};
 use picket_image::messages::ui::Slot;
 use picket_models::ThinkingLevel;
 use ratatui::Frame;
@@ -14,11 +15,8 @@ use super::App;
 use crate::dialog::Owner;
 use crate::keys::Action;
 use crate::lines::{self, Lines};
-use crate::theme::Token;
-use crate::transcript::Context;
-
-/// Double lines, U+2550 to U+256C, are the host's. Anywhere else they become these.
-const SINGLE_LINES: &str = "─│┌┌┌┐┐┐└└└┘┘┘├├├┤┤┤┬┬┬┴┴┴┼┼┼";
+use crate::theme::{Depth, Token};
+use crate::transcript::{Context, Transcript};
 
 /// Takes up to `rows` off the bottom of `free`.
 fn take(free: &mut Rect, rows: usize) -> Rect {
@@ -55,14 +53,14 @@ impl App {
         }
         stack(&self.activity_lines(width), whole.height / 2, &mut free, buffer);
         self.draw_transcript(free, buffer);
-        if self.dialogs.is_empty() {
+        if self.dialogs.is_empty() && self.finder.is_none() {
             self.draw_overlays(below_bar, buffer);
             cursor = cursor.filter(|_| self.zones.focus().is_none());
         }
 
         for cell in &mut buffer.content {
-            let double = cell.symbol().chars().find(|line| ('\u{2550}'..='\u{256C}').contains(line));
-            if let Some(single) = double.and_then(|line| SINGLE_LINES.chars().nth(line as usize - 0x2550)) {
+            let singles = cell.symbol().chars().map(|character| (character, lines::single_line(character)));
+            if let Some((_, single)) = { singles }.find(|(double, single)| double != single) {
                 cell.set_char(single);
             }
         }
@@ -102,6 +100,9 @@ impl App {
             }
             return dialog.draw(&layout, area.inner(Margin::new(sides, 1)), buffer);
         }
+        if self.finder.is_some() {
+            return self.draw_finder(free, buffer);
+        }
         if let Some(shown) = self.zones.topmost(&Slot::Dialog) {
             // A component that is too tall loses its top, as it would on a terminal that scrolls.
             let lines = &shown.component.lines;
@@ -137,27 +138,59 @@ impl App {
             _ => "",
         };
         stack(&[lines::rule(Line::default(), style, width)], 1, free, buffer);
-        let rows = self.editor.field.height(free.width.saturating_sub(1), (free.height / 3).max(3));
+        let padding = self.settings.editor_padding_x.min(3) as u16;
+        let columns = free.width.saturating_sub(1 + 2 * padding);
+        let rows = self.editor.field.height(columns, (free.height / 3).max(3));
         let area = take(free, rows.into());
         stack(&[lines::rule(Line::styled(label, style), style, width)], 1, free, buffer);
-        self.editor.field.draw(Rect { x: area.x + 1, width: area.width.saturating_sub(1), ..area }, buffer)
+        self.editor.field.draw(Rect { x: area.x + 1 + padding, width: columns, ..area }.intersection(area), buffer)
+    }
+
+    fn draw_finder(&mut self, free: &mut Rect, buffer: &mut Buffer) -> Option<Position> {
+        let (width, style) = (usize::from(free.width), self.theme.fg(Token::Accent));
+        let (finder, label) = (self.finder.as_mut()?, |action| self.bindings.label(action));
+        let keys = format!("{} older · {} closes", label(Action::SearchNext), label(Action::SearchClose));
+        stack(&[lines::rule(lines::span(&keys, self.theme.fg(Token::Dim)).into(), style, width)], 1, free, buffer);
+        let area = take(free, 1);
+        stack(&[lines::rule(Line::styled(finder.title(), style), style, width)], 1, free, buffer);
+        finder.query.draw(Rect { x: area.x + 1, width: area.width.saturating_sub(1), ..area }, buffer)
+    }
+
+    /// The transcript, and what it needs to lay itself out at the screen's width.
+    pub(super) fn laid_out(&mut self) -> (&mut Transcript, Context<'_>) {
+        let label = self.zones.working().and_then(|working| working.thinking_label.as_deref());
+        let terminal = &self.settings.terminal;
+        let draws = terminal.show_images && terminal.images.given() != Some(false) && self.depth != Depth::None;
+        let context = Context {
+            width: self.size.width.into(),
+            pad: self.settings.output_pad.min(1),
+            image_columns: draws.then_some(terminal.image_width_cells),
+            theme: &self.theme,
+            bindings: &self.bindings,
+            highlighter: &mut self.highlighter,
+            thumbnails: &mut self.thumbnails,
+            expanded: self.expanded,
+            folded_thinking: self.thinking_folded.then_some(label.unwrap_or("Thinking…")),
+        };
+        (&mut self.transcript, context)
     }
 
     fn draw_transcript(&mut self, area: Rect, buffer: &mut Buffer) {
         let header: Option<Lines> = self.zones.topmost(&Slot::Header).map(|header| header.component.lines.clone());
         self.transcript.set_header(header);
-        let label = self.zones.working().and_then(|working| working.thinking_label.as_deref());
-        let mut context = Context {
-            width: area.width.into(),
-            theme: &self.theme,
-            bindings: &self.bindings,
-            highlighter: &mut self.highlighter,
-            expanded: self.expanded,
-            folded_thinking: self.thinking_folded.then_some(label.unwrap_or("Thinking…")),
-        };
         self.page = area.height.saturating_sub(2).max(1);
-        let (lines, items) = self.transcript.view(area.height.into(), &mut context);
+        let (transcript, mut context) = self.laid_out();
+        let (lines, items) = transcript.view(area.height.into(), &mut context);
         lines::draw(&lines, area, buffer);
+        let has_scrollbar = match self.settings.fullscreen_scrollbar {
+            _ if self.mode == TuiMode::Regular => false,
+            Scrollbar::Auto => !self.transcript.is_following(),
+            other => other == Scrollbar::Always,
+        };
+        if has_scrollbar && !area.is_empty() {
+            let row = (self.transcript.progress() * f64::from(area.height - 1)).round() as u16;
+            buffer[(area.right() - 1, area.y + row)].set_char('█').set_style(self.theme.fg(Token::Dim));
+        }
         if !self.transcript.is_following() {
             let text = format!(" ↓ more below ({}) ", self.bindings.label(Action::Bottom));
             let hint = Line::from(lines::span(&text, self.theme.fg(Token::Accent).reversed()));

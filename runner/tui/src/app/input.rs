@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::App;
+use super::mouse::Selection;
 use super::zones::{LONGEST_TEXT, Remote};
 use crate::keys::{Action, Key, Stroke};
 
@@ -30,6 +31,7 @@ const SCROLLING: &[Action] = &[
     Action::NextPrompt,
     Action::Top,
     Action::Bottom,
+    Action::Search,
 ];
 
 /// No extension's shortcut takes the keys of these.
@@ -41,6 +43,7 @@ const APPLICATION: &[Action] = &[
     Action::Suspend,
     Action::ExternalEditor,
     Action::Copy,
+    Action::PasteImage,
     Action::Dequeue,
     Action::SelectModel,
     Action::NextModel,
@@ -69,8 +72,12 @@ impl App {
 
     fn stroke(&mut self, stroke: Stroke) {
         self.has_typed = true;
-        self.selection = None;
         let key = stroke.key();
+        if let Some(text) = self.selection.take().and_then(Selection::into_text)
+            && key.is_some_and(|key| self.bindings.is(key, Action::Copy))
+        {
+            return self.copy(&text);
+        }
         let earlier = self.series.take().filter(|series| Some(series.0) == key && series.1.elapsed() < SERIES_GAP);
         self.series = key.map(|key| Series(key, Instant::now(), earlier.map_or(1, |series| series.2 + 1)));
         if self.presses(Action::Clear) >= 2 {
@@ -79,6 +86,9 @@ impl App {
         if let Some(dialog) = self.dialogs.first_mut() {
             dialog.stroke(&stroke, &self.bindings);
             return self.close_dialogs();
+        }
+        if self.finder.is_some() {
+            return self.find(&stroke);
         }
         // Whatever a zone does with keys, a third press in a row is the host's.
         if self.presses(Action::Interrupt) >= 3 {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use picket_agent::resources::ThemeFile;
 use picket_agent::settings::{QuietStartup, Settings};
 use picket_trust::files;
 use picket_trust::user::{Topic, User};
@@ -10,53 +11,74 @@ use ratatui::text::{Line, Span};
 use super::App;
 use crate::keys::{Action, Keybindings};
 use crate::lines::{self, Lines};
-use crate::theme::{self, Theme, Token};
+use crate::theme::{self, Depth, Theme, Token};
 
 impl App {
-    fn load_keybindings(&mut self) {
+    pub fn load_keybindings(&mut self) {
         let problems;
         (self.bindings, problems) = Keybindings::load(&self.paths.agent.join("keybindings.json"));
         problems.into_iter().for_each(|problem| self.interface.warn(Topic::General, problem));
     }
 
-    fn load_themes(&mut self) {
-        self.themes = Theme::built_in().into_iter().map(Arc::new).collect();
-        let files =
-            std::fs::read_dir(self.paths.agent.join("themes")).into_iter().flatten().flatten().map(|file| file.path());
-        let mut files: Vec<_> =
-            files.filter(|path| path.extension().is_some_and(|extension| extension == "json")).collect();
-        files.sort();
-        for path in files {
-            let text = files::read_text(&path).map_err(|error| error.to_string());
-            match text.and_then(|text| Theme::parse(&text.unwrap_or_default())) {
-                Ok(theme) if theme.name() == self.host_theme.name() => {}
-                Ok(theme) => self.themes.push(Arc::new(theme)),
-                Err(reason) => {
-                    let text = format!("The theme {} is not valid: {reason}. Fix it and run /reload", path.display());
-                    self.interface.warn(Topic::General, text);
-                }
-            }
-        }
+    /// The user's `themes` folder, for the screens that come before a session. That reports what is wrong with it.
+    pub(super) fn load_own_themes(&mut self) {
+        let files = std::fs::read_dir(self.paths.agent.join("themes")).into_iter().flatten().flatten();
+        let texts = files.filter_map(|file| files::read_text(&file.path()).ok()?);
+        self.offer_themes(texts.filter_map(|text| Theme::parse(&text).ok()).collect());
     }
 
-    /// Reads the user's `keybindings.json` and `themes` folder.
-    pub fn load_look(&mut self) {
-        self.load_keybindings();
-        self.load_themes();
+    /// Takes on the session's themes: the user's, the project's, and those of packages and extensions.
+    pub(super) fn follow_themes(&mut self) {
+        let Some(session) = self.session.clone() else { return };
+        let files = session.agent.loadout().resources().themes.clone();
+        if self.theme_files.as_ref() != Some(&files) {
+            let parse = |ThemeFile { path, text }: &ThemeFile| {
+                let invalid =
+                    |reason| format!("The theme {} is not valid: {reason}. Fix it and run /reload", path.display());
+                let is_new = self.theme_files.iter().flatten().all(|known| known.text != *text);
+                Theme::parse(text)
+                    .map_err(|reason| is_new.then(|| self.interface.warn(Topic::General, invalid(reason))))
+                    .ok()
+            };
+            self.offer_themes(files.iter().rev().filter_map(parse).collect());
+            self.theme_files = Some(files);
+        }
+        self.choose_theme();
+    }
+
+    /// Of two with one name, the later counts. None replaces the theme of the host's dialogs.
+    fn offer_themes(&mut self, mut themes: Vec<Theme>) {
+        themes.retain(|theme| theme.name() != self.host_theme.name());
+        self.themes = Theme::built_in().into_iter().chain(themes).map(Arc::new).collect();
         let name = self.theme.name().to_owned();
         self.use_theme(&name);
     }
 
-    pub fn apply(&mut self, settings: &Settings) {
+    pub fn apply(&mut self, settings: Arc<Settings>) {
         self.thinking_folded = settings.hide_thinking_block;
         self.suggestion_rows = settings.autocomplete_max_visible.clamp(3, 20);
+        self.depth = Depth::from_env(settings.terminal.true_color.given());
+        if std::mem::replace(&mut self.mode, settings.tui_mode) != self.mode && self.screen.take().is_some() {
+            self.retake_terminal();
+        }
+        self.settings = settings;
         self.transcript.invalidate();
-        // A theme that an extension chose stays until the setting itself changes.
-        let Some(setting) = settings.theme.as_ref().filter(|_| settings.theme != self.theme_setting) else { return };
-        if self.use_theme(theme::chosen_name(setting)) {
-            self.theme_setting = Some(setting.clone());
-        } else if self.session.is_some() {
-            self.interface.warn(Topic::General, format!("There is no theme named {setting}. /settings lists them"));
+        self.choose_theme();
+    }
+
+    /// A theme that an extension chose stays until the setting itself changes.
+    fn choose_theme(&mut self) {
+        let wanted = self.settings.theme.clone().filter(|_| self.settings.theme != self.theme_setting);
+        if wanted.as_ref().is_some_and(|wanted| self.use_theme(theme::chosen_name(wanted))) {
+            self.theme_setting = wanted;
+        }
+    }
+
+    /// To be called once the extensions have named their themes.
+    pub fn settle_theme(&mut self) {
+        self.follow_themes();
+        if let Some(wanted) = self.settings.theme.as_ref().filter(|_| self.settings.theme != self.theme_setting) {
+            self.interface.warn(Topic::General, format!("There is no theme named {wanted}. /settings lists them"));
         }
     }
 

@@ -5,6 +5,7 @@ mod activity;
 mod components;
 mod conversation;
 mod draw;
+mod finder;
 mod footer;
 mod input;
 mod look;
@@ -19,6 +20,8 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use picket_agent::Agent;
+use picket_agent::resources::ThemeFile;
+use picket_agent::settings::{ExitOutput, Settings, TuiMode};
 use picket_trust::paths::Paths;
 use picket_trust::user::{Severity, Topic};
 use ratatui::layout::Size;
@@ -26,6 +29,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 pub use self::conversation::history_of;
+use crate::clipboard::Pasted;
 use crate::commands::Station;
 use crate::dialog::Dialog;
 use crate::editor::{Draft, Editor};
@@ -34,7 +38,7 @@ use crate::keys::{Keybindings, Stroke};
 use crate::markdown::Highlighter;
 use crate::screen::Screen;
 use crate::theme::{Depth, Theme};
-use crate::transcript::{Content, Transcript};
+use crate::transcript::{Content, Thumbnails, Transcript};
 use crate::workspace::Workspace;
 
 /// Changes are drawn at most this often. A key is drawn at once.
@@ -52,17 +56,23 @@ pub struct App {
     pub workspace: Option<Workspace>,
     /// `None` while another program has the terminal.
     screen: Option<Screen>,
+    mode: TuiMode,
     size: Size,
     /// A window title that is yet to be set.
     title: Option<String>,
 
     session: Option<Session>,
+    /// The id of the session that the transcript shows.
+    session_id: String,
     /// What was submitted before the agent was ready. `None` once it is.
     early: Option<Vec<(Draft, bool)>>,
     /// Notices from before the session. They are printed if it never begins.
     unseen: Vec<Unseen>,
 
+    settings: Arc<Settings>,
     pub themes: Vec<Arc<Theme>>,
+    /// What `themes` was read from. `None` until the session has loaded them.
+    theme_files: Option<Vec<ThemeFile>>,
     pub theme: Arc<Theme>,
     /// The `theme` setting that was last applied.
     theme_setting: Option<String>,
@@ -71,6 +81,7 @@ pub struct App {
     depth: Depth,
     pub bindings: Keybindings,
     highlighter: Highlighter,
+    thumbnails: Thumbnails,
     expanded: bool,
     thinking_folded: bool,
     suggestion_rows: usize,
@@ -83,6 +94,8 @@ pub struct App {
     footer: footer::Footer,
 
     pub editor: Editor,
+    pasted: Pasted,
+    finder: Option<finder::Finder>,
     suggestions: Option<suggestions::Suggestions>,
     search: suggestions::Search,
     /// The first one shows. The host's come before the extensions'.
@@ -107,18 +120,23 @@ impl App {
             paths,
             workspace: None,
             screen: Some(screen),
+            mode: TuiMode::Fullscreen,
             size: crossterm::terminal::size()?.into(),
             title: None,
             session: None,
+            session_id: String::new(),
             early: Some(Vec::new()),
             unseen: Vec::new(),
+            settings: Arc::default(),
+            theme_files: None,
             theme: themes[0].clone(),
             theme_setting: None,
             host_theme: themes[0].clone(),
             themes,
-            depth: Depth::from_env(),
+            depth: Depth::from_env(None),
             bindings: Keybindings::default(),
             highlighter: Highlighter::default(),
+            thumbnails: Thumbnails::default(),
             expanded: false,
             thinking_folded: false,
             suggestion_rows: 5,
@@ -128,6 +146,8 @@ impl App {
             activity: activity::Activity::default(),
             footer: footer::Footer::default(),
             editor: Editor::default(),
+            pasted: Pasted::default(),
+            finder: None,
             suggestions: None,
             search: suggestions::Search::default(),
             dialogs: Vec::new(),
@@ -139,7 +159,8 @@ impl App {
             vouching: false,
             has_typed: true,
         };
-        app.load_look();
+        app.load_keybindings();
+        app.load_own_themes();
         app.share_view();
         Ok(app)
     }
@@ -183,8 +204,20 @@ impl App {
             }
         }
         // The terminal comes back first, so that the notices that were never seen are printed on it.
-        drop(self);
+        self.leave();
         while changes.try_recv().is_ok() {}
+    }
+
+    /// Gives the terminal back, with the conversation on it.
+    fn leave(mut self) {
+        let Some(screen) = self.screen.take() else { return };
+        let is_wanted = self.mode == TuiMode::Regular || self.settings.fullscreen_exit_output == ExitOutput::Transcript;
+        let (transcript, mut context) = self.laid_out();
+        // Nobody should wait at the exit for images that they have not looked at.
+        context.image_columns = None;
+        let lines = if is_wanted { transcript.unprinted(&mut context) } else { Vec::new() };
+        // A terminal that has gone needs nothing.
+        let _ = screen.leave(&lines, self.depth);
     }
 
     fn paint(&mut self) -> io::Result<()> {
@@ -194,6 +227,15 @@ impl App {
             screen.set_title(&title)?;
         }
         screen.draw(|frame| self.draw(frame))?;
+        // What a dialog or a list pushes up for a moment is to come back.
+        if self.mode == TuiMode::Regular && self.dialogs.is_empty() && self.suggestions.is_none() {
+            let (transcript, mut context) = self.laid_out();
+            let passed = transcript.take_passed(&mut context);
+            if !passed.is_empty() {
+                screen.add_to_scrollback(&passed, self.depth)?;
+                screen.draw(|frame| self.draw(frame))?;
+            }
+        }
         self.screen = Some(screen);
         self.share_view();
         self.copy_selection();
@@ -208,6 +250,9 @@ impl App {
         let Some(notice) = unseen.0.take() else { return };
         if self.early.is_some() && (notice.severity != Severity::Info || notice.topic != Topic::General) {
             self.unseen.push(Unseen(Some(notice.clone())));
+        }
+        if notice.topic != Topic::General {
+            self.transcript.note_told(&notice.text);
         }
         self.transcript.push(Content::Notice { notice, from: None });
     }

@@ -1,6 +1,6 @@
 //! The wheel scrolls, and a drag selects and copies.
 
-use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
+use crossterm::event::{KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Position;
 use ratatui::style::Modifier;
@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::App;
 
-const WHEEL_ROWS: isize = 3;
+const WHEEL_ROWS: usize = 3;
 const MARGIN: u16 = 3;
 /// The edges of panels and code blocks, which are not part of their text.
 const EDGES: [&str; 4] = ["▎", "▌", "▏", "║"];
@@ -22,6 +22,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn into_text(self) -> Option<String> {
+        Some(self.text).filter(|text| !text.is_empty())
+    }
+
     /// Marks the selected cells and reads their text.
     pub fn draw(&mut self, buffer: &mut Buffer) {
         let mut ends = [self.from, self.to].map(|end| (end.y, end.x));
@@ -50,9 +54,11 @@ impl Selection {
 impl App {
     pub(super) fn mouse(&mut self, event: MouseEvent) {
         let at = Position::new(event.column, event.row);
+        let rows = self.settings.fullscreen_wheel_scroll_lines.given().unwrap_or(WHEEL_ROWS).clamp(1, 100);
+        let rows = rows.cast_signed() * if event.modifiers.contains(KeyModifiers::ALT) { 5 } else { 1 };
         match (event.kind, &mut self.selection) {
-            (MouseEventKind::ScrollUp, _) => self.wheel(-WHEEL_ROWS),
-            (MouseEventKind::ScrollDown, _) => self.wheel(WHEEL_ROWS),
+            (MouseEventKind::ScrollUp, _) => self.wheel(-rows),
+            (MouseEventKind::ScrollDown, _) => self.wheel(rows),
             (MouseEventKind::Down(MouseButton::Left), _) => {
                 self.selection = Some(Selection { from: at, to: at, text: String::new(), released: false });
             }
@@ -64,9 +70,9 @@ impl App {
 
     /// Copies a selection that was let go. Its text is known only once it has been drawn.
     pub(super) fn copy_selection(&mut self) {
-        let released = self.selection.take_if(|selection| selection.released);
-        if let Some(selection) = released.filter(|selection| !selection.text.is_empty()) {
-            self.interface.post(move |app| app.copy(&selection.text));
+        let copies = self.settings.fullscreen_copy_on_select;
+        if let Some(text) = self.selection.take_if(|it| it.released && copies).and_then(Selection::into_text) {
+            self.interface.post(move |app| app.copy(&text));
         }
     }
 

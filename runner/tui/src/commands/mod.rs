@@ -1,6 +1,7 @@
 //! The built-in `/commands`.
 
 mod model;
+mod output;
 mod sessions;
 mod settings;
 mod tree;
@@ -58,6 +59,7 @@ pub trait Station: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
     Model,
+    ScopedModels,
     Thinking,
     New,
     Resume,
@@ -68,6 +70,8 @@ pub enum Command {
     Clone,
     Compact,
     Export,
+    Import,
+    Output,
     Copy,
     Reload,
     Settings,
@@ -78,6 +82,7 @@ pub enum Command {
 
 pub const ALL: &[(Command, &str, &str)] = &[
     (Command::Model, "model", "Choose a model"),
+    (Command::ScopedModels, "scoped-models", "Choose the models to cycle through"),
     (Command::Thinking, "thinking", "Set how much the model thinks"),
     (Command::New, "new", "Start a new session"),
     (Command::Resume, "resume", "Go on with another session"),
@@ -87,7 +92,9 @@ pub const ALL: &[(Command, &str, &str)] = &[
     (Command::Fork, "fork", "Start a new session from one of your messages"),
     (Command::Clone, "clone", "Copy this session and go on in the copy"),
     (Command::Compact, "compact", "Summarise the conversation to free context"),
-    (Command::Export, "export", "Write this branch to a JSONL file"),
+    (Command::Export, "export", "Write this session as a web page, or this branch as JSONL"),
+    (Command::Import, "import", "Go on with a copy of a session's file"),
+    (Command::Output, "output", "Show or save all of an output that was cut"),
     (Command::Copy, "copy", "Copy the last answer"),
     (Command::Station(StationCommand::Trust), "trust", "Inspect or change this project's trust"),
     (Command::Station(StationCommand::Sandbox), "sandbox", "Show the zones, their grants and what runs in them"),
@@ -106,7 +113,7 @@ pub const ALL: &[(Command, &str, &str)] = &[
 ];
 
 /// Pi's other commands. They are answered, so that none goes to the model as a message.
-pub const LACKING: [&str; 6] = ["/bug", "/changelog", "/import", "/llama", "/scoped-models", "/share"];
+pub const LACKING: [&str; 4] = ["/bug", "/changelog", "/llama", "/share"];
 
 impl Command {
     pub fn named(name: &str) -> Option<Self> {
@@ -117,7 +124,8 @@ impl Command {
     /// end in a question that the host asks anyway.
     pub fn reaches_host(self) -> bool {
         match self {
-            Self::Export | Self::Copy | Self::Settings | Self::Resume => true,
+            Self::Export | Self::Import | Self::Output | Self::Copy => true,
+            Self::Settings | Self::ScopedModels | Self::Resume => true,
             Self::Station(command) => {
                 !matches!(command, StationCommand::Trust | StationCommand::Sandbox | StationCommand::Audit)
             }
@@ -145,15 +153,19 @@ impl Command {
                     return Err(busy.into());
                 }
             }
-            Self::Export => sessions::export(argument, ui, agent)?,
+            Self::Export => sessions::export(argument, ui, agent).await?,
+            Self::Import => sessions::import(argument, ui, agent).await?,
+            Self::Output => output::show(argument, ui, agent).await?,
+            Self::ScopedModels => model::scope(ui, agent).await?,
             Self::Copy => {
                 let text = agent.transcript().last_assistant_text().ok_or("there is no answer to copy yet")?;
                 ui.post(move |app| app.copy(&text));
             }
             Self::Reload => {
                 let _progress = ui.progress("Reloading");
-                ui.post(App::load_look);
+                ui.post(App::load_keybindings);
                 agent.reload().await?;
+                ui.post(App::settle_theme);
                 ui.say("Reloaded");
             }
             Self::Settings => settings::change(ui, agent).await?,

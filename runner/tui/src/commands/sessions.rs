@@ -2,24 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use picket_agent::session::{SessionInfo, SessionStore};
-use picket_agent::{Agent, ForkPosition};
+use picket_agent::session::{SessionError, SessionInfo, SessionStore};
+use picket_agent::{Agent, AgentError, ForkPosition};
 
 use super::{Outcome, show_facts};
 use crate::editor::Draft;
+use crate::export;
 use crate::interface::Interface;
 use crate::keys::Action;
 use crate::list::Row;
-
-/// The start of a text, for a row.
-pub(super) fn excerpt(text: &str) -> String {
-    text.split_whitespace()
-        .flat_map(|word| word.chars().chain([' ']))
-        .take(200)
-        .collect::<String>()
-        .trim_end()
-        .to_owned()
-}
+use crate::outline::excerpt;
 
 fn age(time: jiff::Timestamp) -> String {
     match jiff::Timestamp::now().duration_since(time).as_mins() {
@@ -69,6 +61,12 @@ impl Interface {
         }
     }
 
+    /// Asks whether a session whose folder is gone is to go on in `here`, as a copy.
+    pub async fn agrees_to_move(&self, gone: &Path, here: &Path) -> bool {
+        let text = format!("This session's folder is gone:\n{}\n\nYou are in:\n{}", gone.display(), here.display());
+        self.menu("Resume", &text, &["Go on here, with a copy of the session", "Cancel"]).await == Some(0)
+    }
+
     /// Puts a message of the session back in the editor, unless the user is writing one.
     pub(super) fn offer_text(&self, text: Option<String>) {
         self.post(|app| {
@@ -84,10 +82,47 @@ pub(super) async fn resume(ui: &Interface, agent: &Agent) -> Outcome {
         let session = agent.session();
         (session.store().clone(), session.file().map(Path::to_owned))
     };
-    if let Some(path) = ui.pick_session(&store, &agent.parts().cwd, in_use.as_deref()).await {
-        agent.switch_session(&path).await?;
+    let here = agent.parts().cwd.clone();
+    let Some(path) = ui.pick_session(&store, &here, in_use.as_deref()).await else { return Ok(()) };
+    match agent.switch_session(&path).await {
+        Err(AgentError::Session(SessionError::FolderGone { folder, file })) => {
+            if ui.agrees_to_move(&folder, &here).await {
+                switch_to(store.fork_file(&file, &here, None)?, agent).await?;
+            }
+        }
+        outcome => _ = outcome?,
     }
     Ok(())
+}
+
+pub(super) async fn import(argument: &str, ui: &Interface, agent: &Agent) -> Outcome {
+    let name = file_name(argument).ok_or("name the session's file: /import FILE")?;
+    let (store, here) = (agent.session().store().clone(), agent.parts().cwd.clone());
+    let source = store.find(&name.to_string_lossy(), &here)?;
+    let own = PathBuf::from(&store.view(&source, &here)?.header().cwd);
+    let mut folder = &here;
+    // The file may be a stranger's, so it does not choose the workspace by itself.
+    if own != here && own.is_absolute() && own.is_dir() {
+        let text = format!("This session is of another folder:\n{}", own.display());
+        let Some(choice) = ui.menu("Import", &text, &["Go on here", "Go on in that folder"]).await else {
+            return Ok(());
+        };
+        folder = if choice == 0 { &here } else { &own };
+    }
+    switch_to(store.import(&source, folder)?, agent).await?;
+    ui.say("Imported");
+    Ok(())
+}
+
+async fn switch_to(copy: picket_agent::session::Session, agent: &Agent) -> Outcome {
+    let file = copy.file().map(Path::to_owned).unwrap_or_default();
+    // It holds its file's lock.
+    drop(copy);
+    Ok(agent.switch_session(&file).await.map(drop)?)
+}
+
+pub(super) fn file_name(argument: &str) -> Option<&Path> {
+    Some(argument.trim_matches(['"', '\''])).filter(|name| !name.is_empty()).map(Path::new)
 }
 
 pub(super) async fn name(given: &str, ui: &Interface, agent: &Agent) -> Outcome {
@@ -143,12 +178,11 @@ pub(super) async fn duplicate(ui: &Interface, agent: &Agent) -> Outcome {
     Ok(())
 }
 
-pub(super) fn export(argument: &str, ui: &Interface, agent: &Agent) -> Outcome {
-    let name = argument.trim_matches(['"', '\'']);
-    if name.ends_with(".html") {
-        return Err("Picket exports JSONL, not HTML. Give a name that ends in .jsonl".into());
-    }
-    let path = agent.transcript().export_jsonl((!name.is_empty()).then_some(Path::new(name)))?;
+pub(super) async fn export(argument: &str, ui: &Interface, agent: &Agent) -> Outcome {
+    let path = match file_name(argument) {
+        Some(file) if file.extension().is_some_and(|ending| ending == "jsonl") => agent.session().export(Some(file))?,
+        file => export::of_agent(agent, file.map(Path::to_owned)).await?,
+    };
     ui.say(format!("Exported to {}", path.display()));
     Ok(())
 }

@@ -22,6 +22,10 @@ fn choices(themes: Vec<String>) -> Vec<(&'static str, &'static str, Value)> {
         ("images.autoResize", "Shrink large images", json!([true, false])),
         ("images.blockImages", "Keep images from the model", json!([false, true])),
         ("quietStartup", "Quiet start", json!([false, true, "header"])),
+        ("tuiMode", "Screen", json!(["fullscreen", "regular"])),
+        ("fullscreenExitOutput", "Leave on exit", json!(["transcript", "resume-hint"])),
+        ("fullscreenCopyOnSelect", "Copy what is selected", json!([true, false])),
+        ("terminal.showImages", "Draw images", json!([true, false])),
         ("autocompleteMaxVisible", "Rows of suggestions", json!([5, 3, 10, 20])),
     ]
 }

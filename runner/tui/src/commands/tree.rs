@@ -1,17 +1,13 @@
 //! `/tree`: every branch of the session, to go back to any point of it.
 
-use std::collections::HashSet;
-
-use picket_agent::session::{Entry, EntryKind, Session};
 use picket_agent::settings::TreeFilter;
 use picket_agent::{Agent, TreeOptions};
-use picket_models::Message;
 
 use super::Outcome;
-use super::sessions::excerpt;
 use crate::interface::Interface;
 use crate::keys::Action;
 use crate::list::Row;
+use crate::outline::rows;
 
 const FILTERS: [(TreeFilter, &str); 5] = [
     (TreeFilter::Default, "Tree"),
@@ -20,75 +16,6 @@ const FILTERS: [(TreeFilter, &str); 5] = [
     (TreeFilter::LabeledOnly, "Tree, labelled entries"),
     (TreeFilter::All, "Tree, every entry"),
 ];
-/// Deeper branches are drawn no further to the right.
-const DEEPEST_INDENT: usize = 8;
-
-#[derive(PartialEq, PartialOrd)]
-enum Weight {
-    Bookkeeping,
-    Tool,
-    Conversation,
-    User,
-}
-
-fn describe(entry: &Entry) -> (Weight, String) {
-    match entry.kind() {
-        EntryKind::Message { message } => match &**message {
-            Message::User(user) => (Weight::User, format!("you: {}", excerpt(&user.content.text()))),
-            Message::Assistant(answer) if answer.text().trim().is_empty() && !answer.failed() => {
-                (Weight::Bookkeeping, "model: (calls tools)".into())
-            }
-            Message::Assistant(answer) if answer.text().trim().is_empty() => {
-                (Weight::Conversation, "model: (no answer)".into())
-            }
-            Message::Assistant(answer) => (Weight::Conversation, format!("model: {}", excerpt(&answer.text()))),
-            Message::ToolResult(result) => {
-                (Weight::Tool, format!("{}: {}", result.tool_name, excerpt(&picket_models::text_of(&result.content))))
-            }
-            Message::BashExecution(shell) => (Weight::Conversation, format!("! {}", excerpt(&shell.command))),
-            other => (Weight::Bookkeeping, format!("({} message)", other.role())),
-        },
-        EntryKind::CustomMessage { custom_type, content, .. } => {
-            (Weight::Conversation, format!("{custom_type}: {}", excerpt(&content.text())))
-        }
-        EntryKind::Compaction(_) => (Weight::Conversation, "(compaction)".into()),
-        EntryKind::BranchSummary(summary) => (Weight::Conversation, format!("summary: {}", excerpt(&summary.summary))),
-        _ => (Weight::Bookkeeping, format!("({})", entry.tag())),
-    }
-}
-
-/// Each entry that passes the filter: its id, its row, and whether it is on the current branch.
-fn rows(session: &Session, filter: TreeFilter) -> Vec<(String, Row, bool)> {
-    let current: HashSet<&str> = session.branch().iter().map(|entry| entry.id()).collect();
-    // For each ancestor of the node at hand: its indent, and whether it forks.
-    let mut ancestors: Vec<(usize, bool)> = Vec::new();
-    let mut opens_branch = false;
-    let mut rows = Vec::new();
-    for node in session.tree().walk() {
-        ancestors.truncate(node.depth);
-        let (above, forks) = ancestors.last().copied().unwrap_or_default();
-        let indent = above + usize::from(forks);
-        ancestors.push((indent, node.children > 1));
-        opens_branch |= forks;
-        let (weight, text) = describe(&node.entry);
-        let shown = match filter {
-            TreeFilter::Default => weight >= Weight::Tool,
-            TreeFilter::NoTools => weight >= Weight::Conversation,
-            TreeFilter::UserOnly => weight == Weight::User,
-            TreeFilter::LabeledOnly => node.label.is_some(),
-            TreeFilter::All => true,
-        };
-        if shown {
-            let mut margin = vec!["│ "; indent.min(DEEPEST_INDENT)];
-            margin.last_mut().filter(|_| std::mem::take(&mut opens_branch)).into_iter().for_each(|last| *last = "├ ");
-            let is_current = current.contains(node.entry.id());
-            let label = node.label.map(|label| format!("[{}] ", label.text)).unwrap_or_default();
-            let row = format!("{}{} {label}{text}", margin.concat(), if is_current { '●' } else { '○' });
-            rows.push((node.entry.id().to_owned(), Row::new(row, ""), is_current));
-        }
-    }
-    rows
-}
 
 pub(super) async fn browse(ui: &Interface, agent: &Agent) -> Outcome {
     if rows(&agent.session(), TreeFilter::Default).is_empty() {

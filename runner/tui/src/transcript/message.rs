@@ -6,7 +6,7 @@ use picket_trust::user::{Notice, Severity, Topic};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::tool::{Keep, folded_output};
+use super::tool::{Keep, folded_output, full_output_hint, without_repeats};
 use super::{Context, PANEL_EDGES, inset, panel};
 use crate::keys::Action;
 use crate::lines::{self, Lines};
@@ -16,11 +16,17 @@ use crate::theme::Token;
 
 const SHELL_LINES: usize = 20;
 
-pub(super) fn render(message: &Message, live: bool, remote: &Rendered, context: &mut Context) -> Lines {
+pub(super) fn render(
+    message: &Message,
+    live: bool,
+    remote: &Rendered,
+    told: &[String],
+    context: &mut Context,
+) -> Lines {
     match message {
         Message::User(message) => user(&message.content, context),
         Message::Assistant(message) => assistant(message, remote.markdown.as_deref(), context),
-        Message::BashExecution(message) => shell(message, live, context),
+        Message::BashExecution(message) => shell(message, live, told, context),
         Message::Custom(message) => match &remote.body {
             Some(lines) => lines::foreign(lines),
             None => labelled(&message.custom_type, Some(&message.content.text()), context),
@@ -59,7 +65,7 @@ fn user(body: &Body, context: &mut Context) -> Lines {
         ));
     }
     if let Body::Blocks(blocks) = body {
-        lines.extend(super::tool::images(blocks, theme));
+        lines.extend(super::picture::images(blocks, true, context));
     }
     let edge = Span::styled("▌ ", theme.fg(Token::Accent));
     lines.into_iter().map(|line| lines::prefixed(edge.clone(), line).style(theme.bg(Token::UserMessageBg))).collect()
@@ -92,26 +98,29 @@ fn assistant(message: &AssistantMessage, transformed: Option<&str>, context: &mu
     };
     parts.extend(ending.map(|(text, token)| lines::paragraph(text, theme.fg(token), context.width.saturating_sub(2))));
     parts.retain(|part| !part.is_empty());
-    inset(parts.join(&Line::default()))
+    inset(parts.join(&Line::default()), context)
 }
 
-fn shell(message: &BashExecutionMessage, live: bool, context: &mut Context) -> Lines {
+fn shell(message: &BashExecutionMessage, live: bool, told: &[String], context: &mut Context) -> Lines {
     let theme = context.theme;
     let width = context.width.saturating_sub(PANEL_EDGES);
     let private = message.exclude_from_context == Some(true);
     let style = theme.fg(if private { Token::Dim } else { Token::BashMode });
     let mut lines =
         lines::paragraph(&format!("{} {}", if private { "!!" } else { "!" }, message.command), style.bold(), width);
-    lines.extend(folded_output(&message.output, Keep::Last(SHELL_LINES), theme.fg(Token::ToolOutput), context));
+    lines.extend(folded_output(
+        &without_repeats(&message.output, told),
+        Keep::Last(SHELL_LINES),
+        theme.fg(Token::ToolOutput),
+        context,
+    ));
     match message.exit_code {
         _ if live => {}
         _ if message.cancelled => lines.push(Line::styled("Aborted", theme.fg(Token::Warning))),
         Some(0) | None => {}
         Some(code) => lines.push(Line::styled(format!("Exit code {code}"), theme.fg(Token::Error))),
     }
-    if let Some(path) = message.full_output_path.as_ref().filter(|_| message.truncated) {
-        lines.extend(lines::paragraph(&format!("All of it is in the sandbox, in {path}"), theme.fg(Token::Dim), width));
-    }
+    lines.extend((message.truncated && message.full_output_path.is_some()).then(|| full_output_hint(theme)));
     panel(lines, style, Style::new())
 }
 
@@ -151,6 +160,6 @@ pub(super) fn notice(notice: &Notice, from: Option<&str>, context: &Context) -> 
         (None, topic) if topic != Topic::General => {
             panel(lines::wrap_all(text, context.width.saturating_sub(PANEL_EDGES)), style, Style::new())
         }
-        _ => inset(lines::wrap_all(text, context.width.saturating_sub(2))),
+        _ => inset(lines::wrap_all(text, context.width.saturating_sub(2)), context),
     }
 }

@@ -1,6 +1,10 @@
 //! The conversation on the screen. Only the items in view are rendered, and each keeps its lines until it changes.
 
+mod arguments;
 mod message;
+mod picture;
+mod scrollback;
+mod search;
 mod tool;
 
 use std::sync::Arc;
@@ -12,7 +16,9 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use serde_json::Value;
 
-pub use self::tool::{Progress, ToolRow};
+pub use self::arguments::Arguments;
+pub use self::picture::{Thumbnails, digest};
+pub use self::tool::{Progress, ToolRow, headline};
 use crate::keys::Keybindings;
 use crate::lines::{self, Lines};
 use crate::markdown::Highlighter;
@@ -49,9 +55,14 @@ pub enum Content {
 /// What rendering depends on, beside an item's content.
 pub struct Context<'a> {
     pub width: usize,
+    /// The columns left free beside prose.
+    pub pad: usize,
+    /// How wide an image is drawn. `None` when it is only named.
+    pub image_columns: Option<usize>,
     pub theme: &'a Theme,
     pub bindings: &'a Keybindings,
     pub highlighter: &'a mut Highlighter,
+    pub thumbnails: &'a mut Thumbnails,
     pub expanded: bool,
     /// What stands for thinking that is folded.
     pub folded_thinking: Option<&'a str>,
@@ -64,12 +75,22 @@ pub struct Item {
     /// The epoch for which a zone was last asked; `None` once the content has changed.
     pub asked: Option<u64>,
     pub asking: bool,
+    /// What the host told the user while this ran.
+    told: Vec<String>,
     lines: Option<(u64, Lines)>,
 }
 
 impl Item {
     fn new(content: Content) -> Self {
-        Self { content, remote: Rendered::default(), asked: None, asking: false, lines: None }
+        Self { content, remote: Rendered::default(), asked: None, asking: false, told: Vec::new(), lines: None }
+    }
+
+    fn is_under_way(&self) -> bool {
+        match &self.content {
+            Content::Message { live, .. } => *live,
+            Content::Tool(row) => !matches!(row.progress, Progress::Done | Progress::Abandoned),
+            _ => false,
+        }
     }
 
     pub fn change(&mut self) -> &mut Content {
@@ -87,10 +108,12 @@ impl Item {
             let mut lines = match &self.content {
                 Content::Header { replacement: Some(lines), .. } => lines.clone(),
                 Content::Header { own: lines, .. } | Content::Lines(lines) => {
-                    inset(lines::wrap_all(lines.iter().cloned(), context.width.saturating_sub(2)))
+                    inset(lines::wrap_all(lines.iter().cloned(), context.width.saturating_sub(2)), context)
                 }
-                Content::Message { message, live } => message::render(message, *live, &self.remote, context),
-                Content::Tool(row) => row.render(&self.remote, context),
+                Content::Message { message, live } => {
+                    message::render(message, *live, &self.remote, &self.told, context)
+                }
+                Content::Tool(row) => row.render(&self.remote, &self.told, context),
                 Content::Entry(_) => self.remote.body.as_deref().map(lines::foreign).unwrap_or_default(),
                 Content::Notice { notice, from } => message::notice(notice, from.as_deref(), context),
             };
@@ -119,6 +142,10 @@ pub struct Transcript {
     top: Place,
     /// Rows to scroll by when the view is next laid out.
     scroll: isize,
+    /// All before this place is in the terminal's scrollback, from when its item had so many lines.
+    printed: (Place, usize),
+    /// The words that are sought, in lower case, and the match in view.
+    sought: Option<(String, Option<Place>)>,
 }
 
 impl Transcript {
@@ -167,6 +194,21 @@ impl Transcript {
         }
     }
 
+    /// Keeps the calls under way from repeating what the host has just said itself.
+    pub fn note_told(&mut self, text: &str) {
+        for item in self.newest_first().take(TOOL_REACH).filter(|item| item.is_under_way()) {
+            item.told.push(text.to_owned());
+            item.lines = None;
+        }
+    }
+
+    /// How far down the view is, from 0 to 1.
+    pub fn progress(&self) -> f64 {
+        let Some((index, line)) = self.held else { return 1.0 };
+        let length = self.items.get(index).and_then(|item| item.lines.as_ref()).map_or(1, |(_, lines)| lines.len());
+        ((index as f64 + line as f64 / length.max(1) as f64) / self.items.len().max(1) as f64).min(1.0)
+    }
+
     pub fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -204,7 +246,7 @@ impl Transcript {
 
     /// The lines in view, and the ids of the items that they belong to.
     pub fn view(&mut self, height: usize, context: &mut Context) -> (Lines, std::ops::Range<u32>) {
-        let end = self.back((self.items.len(), 0), height, context);
+        let end = self.back((self.items.len(), 0), height, context).max(self.printed_to(context));
         let from = self.held.unwrap_or(end);
         let place = match std::mem::take(&mut self.scroll) {
             rows @ ..0 => self.back(from, rows.unsigned_abs(), context),
@@ -217,7 +259,11 @@ impl Transcript {
         let mut shown = Lines::new();
         while shown.len() < height && index < self.items.len() {
             let room = height - shown.len();
-            shown.extend(self.items[index].lines(self.epoch, context).iter().skip(skipped).take(room).cloned());
+            let lines = self.items[index].lines(self.epoch, context).iter().enumerate().skip(skipped).take(room);
+            shown.extend(lines.map(|(number, line)| match &self.sought {
+                Some((words, current)) => search::marked(line, words, *current == Some((index, number))),
+                None => line.clone(),
+            }));
             (index, skipped) = (index + 1, 0);
         }
         // An item with no lines yet may be waiting for its renderer, so a view that follows reaches to the last item.
@@ -243,8 +289,8 @@ impl Transcript {
     }
 }
 
-fn inset(lines: Lines) -> Lines {
-    lines.into_iter().map(|line| lines::prefixed(Span::raw(" "), line)).collect()
+fn inset(lines: Lines, context: &Context) -> Lines {
+    lines.into_iter().map(|line| lines::prefixed(Span::raw(" ".repeat(context.pad)), line)).collect()
 }
 
 /// Lines beside a coloured edge, on a background.

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use picket_image::messages::ui::{Rendered, Subject};
-use picket_models::{Content, Message, ToolResultMessage, text_of};
+use picket_models::{Message, ToolResultMessage, text_of};
 use ratatui::style::Style;
 use ratatui::text::Line;
 use serde_json::{Value, json};
 
-use super::{Context, PANEL_EDGES, panel};
+use super::{Arguments, Context, PANEL_EDGES, panel, picture};
 use crate::diff;
 use crate::keys::Action;
 use crate::lines::{self, Lines};
@@ -18,11 +18,12 @@ use crate::theme::{Theme, Token};
 
 const FOLDED_LINES: usize = 8;
 const FOLDED_DIFF_LINES: usize = 60;
+/// The sandbox's notes are among so many lines at an output's end.
+const MOST_NOTES: usize = 40;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// The model has written so many bytes of the arguments.
-    Arriving(usize),
+    Arriving(Arguments),
     Waiting,
     Running,
     Done,
@@ -67,10 +68,14 @@ impl ToolRow {
         })
     }
 
-    pub(super) fn render(&self, remote: &Rendered, context: &mut Context) -> Lines {
+    pub(super) fn render(&self, remote: &Rendered, told: &[String], context: &mut Context) -> Lines {
         let theme = context.theme;
-        let mut lines = remote.call.as_deref().map_or_else(|| self.call(context), lines::foreign);
-        lines.extend(remote.body.as_deref().map_or_else(|| self.body(context), lines::foreign));
+        let args = match &self.progress {
+            Progress::Arriving(arguments) => &arguments.so_far(),
+            _ => &self.args,
+        };
+        let mut lines = remote.call.as_deref().map_or_else(|| self.call(args, context), lines::foreign);
+        lines.extend(remote.body.as_deref().map_or_else(|| self.body(args, told, context), lines::foreign));
         let (edge, background) = match self.progress {
             _ if remote.own_shell => return lines,
             _ if self.failed() => (Token::Error, Token::ToolErrorBg),
@@ -81,28 +86,9 @@ impl ToolRow {
         panel(lines, theme.fg(edge), theme.bg(background))
     }
 
-    fn text_argument(&self, name: &str) -> &str {
-        self.args[name].as_str().unwrap_or_default()
-    }
-
-    fn call(&self, context: &Context) -> Lines {
+    fn call(&self, args: &Value, context: &Context) -> Lines {
         let theme = context.theme;
-        let path = self.text_argument("path");
-        let (title, subject) = match self.name.as_str() {
-            name if matches!(self.progress, Progress::Arriving(_)) => (name, String::new()),
-            "bash" => ("$", self.text_argument("command").to_owned()),
-            name @ ("read" | "write" | "edit" | "ls") => (name, path.to_owned()),
-            name @ ("grep" | "find") if path.is_empty() => (name, self.text_argument("pattern").to_owned()),
-            name @ ("grep" | "find") => (name, format!("{} in {path}", self.text_argument("pattern"))),
-            name => (
-                name,
-                self.args
-                    .as_object()
-                    .filter(|args| !args.is_empty())
-                    .map(|_| self.args.to_string())
-                    .unwrap_or_default(),
-            ),
-        };
+        let (title, subject) = headline(&self.name, args);
         let style = if self.name == "bash" { theme.fg(Token::ToolTitle).bold() } else { theme.fg(Token::Accent) };
         let mut lines: Lines = Clean::review(&subject).to_lines().into_iter().map(|line| line.style(style)).collect();
         lines[0] =
@@ -114,8 +100,8 @@ impl ToolRow {
     }
 
     fn note(&self) -> Option<String> {
-        match self.progress {
-            Progress::Arriving(bytes) => Some(format!("{} bytes so far", lines::short_count(bytes as u64))),
+        match &self.progress {
+            Progress::Arriving(it) => Some(format!("{} bytes so far", lines::short_count(it.bytes as u64))),
             Progress::Abandoned => Some("not finished".to_owned()),
             _ if self.failed() => Some("failed".to_owned()),
             _ if self.name == "read" => {
@@ -131,12 +117,17 @@ impl ToolRow {
         }
     }
 
-    fn body(&self, context: &mut Context) -> Lines {
+    fn body(&self, args: &Value, told: &[String], context: &mut Context) -> Lines {
         let theme = context.theme;
-        let Some(result) = self.outcome() else { return Lines::new() };
-        let output = text_of(&result.content);
+        let content = args["content"].as_str().unwrap_or_default();
+        let language =
+            Path::new(args["path"].as_str().unwrap_or_default()).extension().unwrap_or_default().to_string_lossy();
+        let Some(result) = self.outcome() else {
+            let coming = if self.name == "write" { content } else { "" };
+            return fold(context.highlighter.highlight(coming, &language, theme), Keep::Last(FOLDED_LINES), context);
+        };
+        let output = without_repeats(&text_of(&result.content), told);
         let code = |text: &str, context: &mut Context| {
-            let language = Path::new(self.text_argument("path")).extension().unwrap_or_default().to_string_lossy();
             let shown = if context.expanded { usize::MAX } else { FOLDED_LINES };
             let head: String = text.split_inclusive('\n').take(shown).collect();
             let mut lines = context.highlighter.highlight(&head, &language, theme);
@@ -148,22 +139,47 @@ impl ToolRow {
             ("bash", _) => folded_output(&output, Keep::Last(FOLDED_LINES), theme.fg(Token::ToolOutput), context),
             _ if result.is_error => folded_output(&output, Keep::First(FOLDED_LINES), theme.fg(Token::Error), context),
             ("edit", Some(edit)) => fold(diff::render(edit, theme), Keep::First(FOLDED_DIFF_LINES), context),
-            ("write", _) => code(self.text_argument("content"), context),
+            ("write", _) => code(content, context),
             ("read", _) if context.expanded => code(&output, context),
             ("read", _) => Lines::new(),
             _ => folded_output(&output, Keep::First(FOLDED_LINES), theme.fg(Token::ToolOutput), context),
         };
-        lines.extend(images(&result.content, theme));
+        let is_cut = result.details.as_ref().is_some_and(|details| details["fullOutputPath"].is_string());
+        lines.extend(is_cut.then(|| full_output_hint(theme)));
+        lines.extend(picture::images(&result.content, self.progress == Progress::Done, context));
         lines
     }
 }
 
-pub(super) fn images(blocks: &[Content], theme: &Theme) -> Lines {
-    let describe = |block: &Content| match block {
-        Content::Image(image) => Some(lines::span(&format!("[{}]", image.mime_type), theme.fg(Token::Dim)).into()),
-        _ => None,
+/// A word for a call, and what it works on.
+pub fn headline<'a>(name: &'a str, args: &Value) -> (&'a str, String) {
+    let text = |name: &str| args[name].as_str().unwrap_or_default().to_owned();
+    match name {
+        "bash" => ("$", text("command")),
+        "read" | "write" | "edit" | "ls" => (name, text("path")),
+        "grep" | "find" if text("path").is_empty() => (name, text("pattern")),
+        "grep" | "find" => (name, format!("{} in {}", text("pattern"), text("path"))),
+        _ if args.as_object().is_none_or(|args| args.is_empty()) => (name, String::new()),
+        _ => (name, args.to_string()),
+    }
+}
+
+pub(super) fn full_output_hint(theme: &Theme) -> Line<'static> {
+    Line::styled("/output shows all of it", theme.fg(Token::Dim))
+}
+
+/// A refusal reaches a program, the model and the user, each by its own way. The user needs to read it once.
+pub(super) fn without_repeats(output: &str, told: &[String]) -> String {
+    let note = |line: &'_ str| line.strip_prefix("[Sandbox: ")?.strip_suffix(']').map(str::to_owned);
+    let notes: Vec<_> = output.lines().rev().take(MOST_NOTES).filter_map(note).collect();
+    if notes.is_empty() && told.is_empty() {
+        return output.to_owned();
+    }
+    let is_repeat = |line: &&str| match note(line) {
+        Some(note) => told.contains(&note),
+        None => told.iter().chain(&notes).any(|said| said == line.trim()),
     };
-    blocks.iter().filter_map(describe).collect()
+    output.lines().filter(|line| !is_repeat(line)).flat_map(|line| [line, "\n"]).collect()
 }
 
 /// The rows that stay when output is folded.

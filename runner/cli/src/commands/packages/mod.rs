@@ -1,5 +1,6 @@
-//! `pi install`, `remove`, `update` and `list`.
+//! `pi install`, `remove`, `update`, `list` and `config`.
 
+mod config;
 mod install;
 pub mod review;
 mod shelf;
@@ -15,6 +16,7 @@ use picket_policy::Level;
 use picket_run::{Options, Review, Run};
 use picket_trust::paths::Paths;
 
+pub use self::config::{Config, config};
 pub use self::install::{Install, install};
 use self::shelf::Shelf;
 pub use self::update::{Update, update};

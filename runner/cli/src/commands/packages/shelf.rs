@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use picket_agent::host_files::{HostFiles, normalize};
 use picket_agent::packages::{Owner, Package, Remote, Source};
+use picket_agent::resources::{Loader, ResourceFlags, Switch};
 use picket_agent::settings::{PackageSetting, SettingsFile, SettingsStore};
 use picket_policy::{Policy, Table};
 use picket_run::layers::Layers;
 use picket_run::{Reviewed, Run};
 use picket_sandbox::workspace::Workspace;
+use picket_trust::files::Beneath;
 use picket_trust::paths::Paths;
 use picket_trust::project::Resources;
 use serde::Serialize;
@@ -198,10 +200,39 @@ impl Shelf {
             change(&mut packages);
             fields.insert("packages".to_owned(), packages.into());
         })?;
+        self.note_change();
+        Ok(())
+    }
+
+    pub fn note_change(&self) {
         if self.owner != Owner::User {
             output::note("The project's settings have changed. Approve them with `pi trust allow`.");
         }
-        Ok(())
+    }
+
+    /// Each resource that these settings could load.
+    pub fn switches(&self, paths: &Paths) -> anyhow::Result<Vec<Switch>> {
+        let (project, settings) = (self.approved.as_ref(), SettingsStore::load(paths, None)?);
+        ensure!(
+            self.owner == Owner::User || project.is_some(),
+            "this project has no resources that load. See `pi trust`"
+        );
+        project.map(|project| settings.add_project(project)).transpose()?;
+        let loader = Loader {
+            paths,
+            workspace: &Beneath::open(&self.workspace)?,
+            files: &self.files,
+            cwd: &current_folder()?,
+            policy: &self.policy,
+            settings: &settings,
+            flags: &ResourceFlags::default(),
+            team: None,
+        };
+        Ok(loader.switches(project))
+    }
+
+    pub fn flip(&self, switch: &Switch) -> anyhow::Result<()> {
+        Ok(SettingsFile::update(&self.files, &self.file(), |fields| switch.flip(fields)).map(drop)?)
     }
 
     pub fn describe(&self, spec: &str, filtered: bool, paths: &Paths) -> Listed {

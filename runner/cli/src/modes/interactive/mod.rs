@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
-use picket_agent::session::Session;
+use picket_agent::session::{Session, SessionError};
 use picket_agent::settings::SettingsStore;
 use picket_agent::{Agent, Prompt};
 use picket_changes::Direction;
@@ -30,16 +30,17 @@ use crate::commands::trust;
 use crate::console::agrees_to_build;
 use crate::ending::End;
 use crate::input::current_folder;
-use crate::invocation::Invocation;
+use crate::invocation::{Invocation, sessions};
 use crate::output;
 
 /// How long extensions may take over `session_shutdown` once the user has quit.
 const FAREWELL: Duration = Duration::from_secs(5);
 
 pub async fn run(flags: RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let settings = SettingsStore::load(paths, None)?.get();
+    let settings = SettingsStore::load(paths, None)?;
+    flags.display.lay_over(&settings)?;
     let ui = Interface::start(paths).context("cannot take over the terminal")?;
-    ui.apply(settings).await;
+    ui.apply(settings.get()).await;
     let front = Front { user: Arc::new(ui.clone()), ui: Arc::new(ui.clone()), images: Arc::new(Builder(ui.clone())) };
     let invocation = Invocation::new(paths, flags, front);
     invocation
@@ -101,12 +102,20 @@ async fn open(ui: &Interface, invocation: &Arc<Invocation>) -> anyhow::Result<Op
 }
 
 async fn session(ui: &Interface, invocation: &Invocation) -> anyhow::Result<Option<Session>> {
-    if !invocation.flags.session.resume {
-        return invocation.chosen_session().map(Some);
-    }
     let cwd = current_folder()?;
-    let store = invocation.sessions(&cwd)?;
-    Ok(ui.pick_session(&store, &cwd, None).await.map(|path| store.open(&path, &cwd)).transpose()?)
+    let store = sessions(&invocation.flags.session, &invocation.run.paths, &cwd)?;
+    let session = if invocation.flags.session.resume {
+        let Some(path) = ui.pick_session(&store, &cwd, None).await else { return Ok(None) };
+        store.open(&path, &cwd)?
+    } else {
+        invocation.chosen_session()?
+    };
+    match session.require_folder() {
+        Err(SessionError::FolderGone { folder, file }) if ui.agrees_to_move(&folder, &cwd).await => {
+            Ok(Some(store.fork_file(&file, &cwd, None)?))
+        }
+        outcome => Ok(outcome.map(|()| Some(session))?),
+    }
 }
 
 struct Builder(Interface);

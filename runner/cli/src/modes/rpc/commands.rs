@@ -60,7 +60,9 @@ enum Command {
     },
     AbortBash,
     GetSessionStats,
-    ExportHtml,
+    ExportHtml {
+        output_path: Option<PathBuf>,
+    },
     SwitchSession {
         session_path: PathBuf,
     },
@@ -226,7 +228,9 @@ async fn run(agent: &Agent, command: Command, reply: &Reply) -> Outcome {
             Ok(None)
         }
         Command::GetSessionStats => data(agent.stats()),
-        Command::ExportHtml => bail!("Picket has no HTML export. The file that get_state names opens in Pi"),
+        Command::ExportHtml { output_path } => {
+            data(json!({"path": picket_tui::export::of_agent(agent, output_path).await?}))
+        }
         Command::SwitchSession { session_path } => {
             data(json!({"cancelled": agent.switch_session(&session_path).await?.cancelled}))
         }

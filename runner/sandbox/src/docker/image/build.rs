@@ -8,7 +8,8 @@ use picket_image::embedded;
 use picket_trust::paths::Paths;
 
 use super::{Image, ImageSpec, RECIPE_LABEL, context, split_name, tag_for};
-use crate::docker::engine::{message_of, variable};
+use crate::docker::address::variable;
+use crate::docker::engine::message_of;
 use crate::{Engine, SandboxError};
 
 /// A Debian made on this machine, for hosts that reach no image registry.

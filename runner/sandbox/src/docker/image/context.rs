@@ -9,7 +9,7 @@ use picket_trust::files::{self, FileError};
 use picket_trust::paths::Paths;
 use url::Url;
 
-use crate::docker::engine::variable;
+use crate::docker::address::variable;
 use crate::egress;
 
 /// The keys of an npmrc that say where packages come from. The rest describe the host.
