@@ -71,6 +71,7 @@ fn read_opened(opened: io::Result<File>, path: &Path, limit: u64) -> Result<Opti
     }
     let mut bytes = Vec::new();
     if metadata.len() <= limit {
+        bytes.reserve_exact(metadata.len() as usize);
         file.take(limit.saturating_add(1)).read_to_end(&mut bytes).map_err(FileError::reading(path))?;
     }
     if metadata.len().max(bytes.len() as u64) > limit {

@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, mpsc};
+use std::thread;
 
 use gix_hash::ObjectId;
 use gix_index::{Entry, State};
 
-pub(super) const SIZE_LIMIT: u64 = 512 << 20;
+use crate::files::Beneath;
+
+const SIZE_LIMIT: u64 = 512 << 20;
 
 pub struct Index(State);
 
@@ -21,7 +26,24 @@ pub struct Tracked<'a> {
     pub stage: u32,
 }
 
+type Job = Box<dyn FnOnce() + Send>;
+
+/// The allocator keeps what each thread has freed for that thread, and a large index takes tens of megabytes. So one
+/// thread reads them all.
+static READER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+    let (jobs, waiting) = mpsc::channel::<Job>();
+    thread::spawn(move || waiting.into_iter().for_each(|job| job()));
+    jobs
+});
+
 impl Index {
+    pub(super) fn read(tree: Beneath, path: PathBuf) -> Option<Self> {
+        let (reply, answer) = mpsc::channel();
+        let read = AssertUnwindSafe(move || Self::parse(&tree.read(&path, SIZE_LIMIT).ok()??));
+        READER.send(Box::new(move || _ = reply.send(catch_unwind(read)))).ok()?;
+        answer.recv().ok()?.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let alloc_limit_bytes = Some(bytes.len().saturating_mul(4));
         let options = gix_index::decode::Options { thread_limit: Some(1), alloc_limit_bytes, ..Default::default() };

@@ -68,7 +68,7 @@ impl Repository {
     /// `None` when there is none that can be read.
     pub fn index(&self, trees: &Trees) -> Option<Index> {
         let path = self.git_dir.join("index");
-        Index::parse(&trees.holder(&path)?.read(&path, index::SIZE_LIMIT).ok()??)
+        Index::read(trees.holder(&path)?.clone(), path)
     }
 
     /// The commit that `HEAD` leads to.
