@@ -201,11 +201,10 @@ impl Selection {
 
     /// The virtual model that the branch chose last. Its answers name other models, so they do not tell.
     fn recorded_virtual_model(&self) -> Option<Arc<Model>> {
-        let (provider, id) = self.transcript.session().branch().iter().rev().find_map(|entry| match entry.kind() {
-            EntryKind::ModelChange { provider, model_id } => Some((provider.clone(), model_id.clone())),
-            _ => None,
-        })?;
-        self.core.parts().inference.find(&provider, &id).filter(|model| model.is_virtual())
+        // By its tag, so that a long session's other entries are not parsed.
+        let change = self.transcript.session().branch().iter().rfind(|entry| entry.tag() == "model_change")?.clone();
+        let EntryKind::ModelChange { provider, model_id } = change.kind() else { return None };
+        self.core.parts().inference.find(provider, model_id).filter(|model| model.is_virtual())
     }
 
     /// Notes the level on a branch that was written at another.
