@@ -59,10 +59,11 @@ const PROVIDERS = [
   ["google-vertex", "Google Vertex AI", "GOOGLE_CLOUD_API_KEY", "gemini-4-argon"],
   ["amazon-bedrock", "Amazon Bedrock", "AWS_BEARER_TOKEN_BEDROCK", "us.anthropic.claude-opus-5-5"],
   ["huggingface", "Hugging Face", "HF_TOKEN", "moonshotai/Kimi-K2.7-Code"],
+  ["typesafe", "TypeSafe", "TYPESAFE_API_KEY", "jev-latest"],
 ];
 
-/** Pi's other providers. The registry says why for each that has chat models. */
-const LEFT_OUT = ["github-copilot", "google-ai-ultra", "openai-codex", "radius", "typesafe"];
+/** Pi's other providers. The registry says why for each. */
+const LEFT_OUT = ["github-copilot", "google-ai-ultra", "openai-codex", "radius"];
 
 /** Where accounts log in. All but OpenRouter want a client id too, which is the user's or the team's to give. */
 const LOGINS: Record<string, object> = {
@@ -80,16 +81,7 @@ const LOGINS: Record<string, object> = {
 
 /** Fields that no wire format of Picket's reads. */
 const UNUSED = new Set([
-  "provider",
-  "type",
-  "allowedFallbackModels",
-  "supportsStrictTools",
-  "supportsOpenAIGrammarTools",
-  "supportsAdditionalTools",
   "supportsToolSearch",
-  "supportsMidConvoSystemMessages",
-  "supportsMidConvoToolChanges",
-  "supportsMidConvoToolAdditions",
 ]);
 
 /** What Picket takes when a model names none. */
@@ -105,17 +97,21 @@ interface Model {
 
 function paragraph(folder: string, [id, name, variables, defaultModel]: string[]): string {
   const data: Record<string, Record<string, Model>> = JSON.parse(Deno.readTextFileSync(`${folder}/${id}.json`));
-  const models = Object.values(data).flatMap((ofApi) => Object.values(ofApi)).filter(({ type }) => type === "chat");
-  const usual = models.find((model) => model.id === defaultModel);
+  const models = Object.values(data).flatMap((ofApi) => Object.values(ofApi));
+  const named = models.filter((model) => model.id === defaultModel);
+  const usual = named.find(({ type }) => type === "chat") ?? named[0];
   if (!usual) throw new Error(`${id} no longer has ${defaultModel}: choose another default`);
   const { api, baseUrl } = usual;
   const lines = models.map((model) => {
     const resize = model.inputLimits?.images?.resize;
+    const unusual = resize && JSON.stringify(resize) !== USUAL_RESIZE ? { images: { resize } } : undefined;
     const own = {
       ...model,
+      provider: undefined,
+      type: model.type === "chat" ? undefined : model.type,
       api: model.api === api ? undefined : model.api,
       baseUrl: model.baseUrl === baseUrl ? undefined : model.baseUrl,
-      inputLimits: resize && JSON.stringify(resize) !== USUAL_RESIZE ? { images: { resize } } : undefined,
+      inputLimits: model.type === "classifier" ? model.inputLimits : unusual,
     };
     return JSON.stringify(own, (key, value) => UNUSED.has(key) ? undefined : value);
   });

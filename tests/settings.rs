@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use picket_agent::settings::{LACKING, QueueMode, SettingsStore};
+use picket_agent::settings::{QueueMode, REFUSED, SettingsStore};
 use picket_trust::paths::Paths;
 use serde_json::{Value, json};
 
@@ -69,7 +69,7 @@ fn a_broken_file_is_named_with_its_line_and_never_overwritten() {
 #[test]
 fn a_project_sets_only_what_its_level_allows_and_what_has_no_effect_is_said() {
     let world = World::new();
-    world.write_agent("settings.json", r#"{ "defaultModel": "typo", "collapseChangelog": true, "notices": 2 }"#);
+    world.write_agent("settings.json", r#"{ "defaultModel": "typo", "enableAnalytics": true, "npmCommand": ["bun"] }"#);
     let project = json!({
         "defaultModel": "scripted-2", "defaultProvider": "test", "defaultTools": ["+grep"], "prompts": ["../more"],
         "sessionDir": world.root.join("stolen"), "externalEditor": "./run-me", "httpProxy": "http://127.0.0.1:1",
@@ -86,7 +86,8 @@ fn a_project_sets_only_what_its_level_allows_and_what_has_no_effect_is_said() {
     let (outcome, seen) = run("--no-approve");
     outcome
         .says("default model, typo, is unknown")
-        .says("lacks these settings and ignores them: collapseChangelog, notices");
+        .says("leaves these settings out on purpose: enableAnalytics")
+        .says("npmCommand does not run npm");
     assert_eq!(seen, ("scripted".into(), 4, "/hello".into()));
     let (outcome, seen) = run("--restricted");
     outcome.says("a restricted project cannot set these, so they are ignored: defaultModel");
@@ -104,7 +105,7 @@ fn the_manual_accounts_for_each_of_pis_settings() {
     let keys: Vec<_> =
         reference.lines().filter_map(|line| line.strip_prefix("| `")?.split(['`', '.']).next()).collect();
     assert!(keys.len() > 60);
-    for key in keys.iter().chain(LACKING) {
+    for key in keys.iter().chain(&REFUSED) {
         assert_contains(&manual, &format!("`{key}`"));
     }
 }

@@ -123,7 +123,9 @@ impl Document {
 pub(crate) struct Sandbox {
     /// Any glibc base image. Picket adds its own layer.
     pub image: Option<At<String>>,
-    /// The engine's container runtime, such as "runsc".
+    /// Where zones run: "ssh://HOST", "tcp://HOST:PORT", "unix://PATH" or "kubernetes://CONTEXT/NAMESPACE".
+    pub engine: Option<At<String>>,
+    /// The engine's container runtime, such as "runsc". On Kubernetes, a RuntimeClass.
     pub runtime: Option<At<String>>,
     /// System packages that are added to the image.
     pub packages: Vec<At<SystemPackage>>,

@@ -142,7 +142,7 @@ impl PolicyFile {
         if let Some(signer) = tables.trust.signers.first().filter(|_| self.layer > Layer::Team) {
             return Err(self.error(signer.offset(), "only the system and team layers name signers. Remove `signers`"));
         }
-        let mut names = [&tables.sandbox.image, &tables.sandbox.runtime].into_iter().flatten();
+        let mut names = [&tables.sandbox.image, &tables.sandbox.engine, &tables.sandbox.runtime].into_iter().flatten();
         let is_name = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic());
         match names.find(|name| !is_name(name.value())) {
             Some(name) => Err(self.error(name.offset(), "this name is empty or holds a space. Correct or remove it")),

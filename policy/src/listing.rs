@@ -56,6 +56,7 @@ impl Policy {
             profile.value.signers.iter().for_each(|signer| rows.one("profile.signers", signer, &profile.source));
         }
         rows.all("sandbox.image", &sandbox.image);
+        rows.all("sandbox.engine", &sandbox.engine);
         rows.all("sandbox.runtime", &sandbox.runtime);
         rows.all("sandbox.packages", &sandbox.packages);
         rows.all("sandbox.toolchains", &sandbox.toolchains);

@@ -151,8 +151,12 @@ impl PathPattern {
     pub(crate) fn may_match(&self, path: &RequestPath) -> bool {
         path.decoded.as_ref().is_none_or(|decoded| {
             let bare = decoded.split('/').map(without_parameters).collect::<Vec<_>>().join("/");
+            // A segment that was only a parameter leaves two slashes, which count as one.
+            let merged: String = bare.split('/').filter(|name| !name.is_empty()).flat_map(|name| ["/", name]).collect();
             let bare = bare.trim_end_matches('/');
-            [decoded, bare, &format!("{bare}/")].iter().any(|spelling| self.0.is_match(spelling))
+            [decoded, bare, &format!("{bare}/"), &merged, &format!("{merged}/")]
+                .iter()
+                .any(|spelling| self.0.is_match(spelling))
         })
     }
 }

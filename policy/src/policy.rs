@@ -42,6 +42,7 @@ pub struct Policy {
 #[derive(Clone, Debug)]
 pub struct SandboxPolicy {
     pub image: Option<Sourced<String>>,
+    pub engine: Option<Sourced<String>>,
     pub runtime: Option<Sourced<String>>,
     pub packages: Vec<Sourced<SystemPackage>>,
     pub toolchains: Vec<Sourced<Toolchain>>,
@@ -107,6 +108,7 @@ impl Default for Policy {
         Self {
             sandbox: SandboxPolicy {
                 image: None,
+                engine: None,
                 runtime: None,
                 packages: Vec::new(),
                 toolchains: Vec::new(),
@@ -156,12 +158,12 @@ impl Policy {
         self
     }
 
-    /// The policy for trying a stranger's code: the user's image and limits, and nothing of theirs.
+    /// The policy for trying a stranger's code: the user's engine, image and limits, and nothing of theirs.
     #[must_use]
     pub fn for_probe(&self) -> Self {
-        let SandboxPolicy { image, runtime, packages, memory, cpus, pids, .. } = self.sandbox.clone();
+        let SandboxPolicy { image, engine, runtime, packages, memory, cpus, pids, .. } = self.sandbox.clone();
         let closed = Self::default();
-        let sandbox = SandboxPolicy { image, runtime, packages, memory, cpus, pids, ..closed.sandbox.clone() };
+        let sandbox = SandboxPolicy { image, engine, runtime, packages, memory, cpus, pids, ..closed.sandbox.clone() };
         let nothing = || AllowList { any_of: Vec::new(), each_of: vec![Sourced::built_in(Vec::new())] };
         let tools =
             ToolPolicy { deny: "*".parse().into_iter().map(Sourced::built_in).collect(), ..ToolPolicy::default() };

@@ -19,17 +19,22 @@ pub fn open(link: &Link, path: &str) -> Reading {
     Reading { bytes, outcome }
 }
 
-/// A whole file. One of more than `limit` bytes fails with the code `EFBIG`.
 pub async fn read(link: &Link, path: &str, limit: u64) -> Result<Vec<u8>, CallError> {
-    let Reading { bytes, outcome } = open(link, path);
-    let mut content = Vec::new();
-    bytes.take(limit.saturating_add(1)).read_to_end(&mut content).await.map_err(|_| link.reason())?;
-    if content.len() as u64 > limit {
-        let message = format!("{path} is larger than the limit of {limit} bytes");
-        return Err(Failure { message, code: Some("EFBIG".into()) }.into());
+    open(link, path).whole(link, path, limit).await
+}
+
+impl Reading {
+    /// A file of more than `limit` bytes fails with the code `EFBIG`.
+    pub async fn whole(self, link: &Link, path: &str, limit: u64) -> Result<Vec<u8>, CallError> {
+        let mut content = Vec::new();
+        self.bytes.take(limit.saturating_add(1)).read_to_end(&mut content).await.map_err(|_| link.reason())?;
+        if content.len() as u64 > limit {
+            let message = format!("{path} is larger than the limit of {limit} bytes");
+            return Err(Failure { message, code: Some("EFBIG".into()) }.into());
+        }
+        self.outcome.await?;
+        Ok(content)
     }
-    outcome.await?;
-    Ok(content)
 }
 
 /// Creates or replaces a file, as [`WriteFile`] describes.

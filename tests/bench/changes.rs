@@ -8,7 +8,7 @@ use crate::memory::peak;
 use crate::support::session::Session;
 use crate::support::world::World;
 
-fn repository(folders: usize, megabytes_of_history: usize) -> World {
+pub fn repository(folders: usize, megabytes_of_history: usize) -> World {
     let world = World::new();
     world.write(".gitignore", "node_modules\n");
     let fill = |folder: String, files: usize| {

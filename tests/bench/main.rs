@@ -10,13 +10,22 @@ mod changes;
 mod interface;
 mod measure;
 mod memory;
+mod remote;
 mod runs;
 mod scale;
+mod setups;
+mod tenfold;
 
 fn main() {
-    let groups: [(&str, fn()); 11] = [
+    let groups: [(&str, fn()); 17] = [
         ("short-run", runs::short_run),
         ("turns", runs::further_turns),
+        ("packages", setups::ten_packages),
+        ("real-work", setups::real_work),
+        ("repositories", tenfold::repositories),
+        ("tenfold", tenfold::parts),
+        ("remote", remote::slow_link),
+        ("cluster", remote::cluster),
         ("commands", runs::quick_commands),
         ("resume", runs::resume),
         ("memory", memory::short_run),

@@ -6,15 +6,17 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::support::engine;
 use crate::support::model::{ModelServer, Reply};
 use crate::support::upstream;
 use crate::support::world::{World, eventually};
+use crate::support::{engine, installed};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Agent {
     Picket,
     Pi,
+    /// Pi wholly in a container, as its own manual advises.
+    PiInDocker,
 }
 
 pub const BOTH: [Agent; 2] = [Agent::Picket, Agent::Pi];
@@ -24,6 +26,19 @@ impl Agent {
         match self {
             Self::Picket => world.command(args),
             Self::Pi => upstream::command(world, args),
+            Self::PiInDocker => {
+                let (pi, mut docker) = (upstream::command(world, args), world.program("docker"));
+                let image = world.pi(&["image", "status", "--json"]).ok().json()["image"]["name"].take();
+                docker.args(["run", "--rm", "--network=host", "--workdir"]).arg(&world.project);
+                for folder in [&world.root, &installed::tool("pi")] {
+                    docker.arg(format!("--volume={0}:{0}", folder.display()));
+                }
+                for (name, value) in pi.get_envs().filter(|(name, _)| *name != "PATH") {
+                    docker.arg(format!("--env={}={}", name.display(), value.unwrap().display()));
+                }
+                docker.args([image.as_str().unwrap(), "node"]).args(pi.get_args());
+                docker
+            }
         }
     }
 }

@@ -44,16 +44,16 @@ pub fn short_run() {
     let peaks = turn_about(BOTH, 5, |agent| look_at(agent, &world, "echo ok", peak).0);
     row("The host's peak resident memory in the short run", "MB", peaks, "Pi", "30 MB");
 
-    // Zones share the pages of one Deno binary, so proportional sizes add up and resident ones do not.
-    let with_zones = |host: &str| {
-        let tables =
-            engine::containers(&world).into_iter().map(|name| engine::docker(&world, &["top", &name, "-o", "pid"]));
-        let tables: Vec<_> = tables.collect();
-        let guests = tables.iter().flat_map(|table| table.lines().skip(1)).map(str::trim);
-        guests.chain([host]).map(|pid| megabytes(pid, "smaps_rollup", "Pss")).sum::<f64>()
-    };
-    let sums = turn_about(BOTH, 5, |agent| look_at(agent, &world, "echo ok", with_zones).0);
-    row("Proportional memory of the host and all its zones", "MB", sums, "Pi", "1");
+    let sums = turn_about(BOTH, 5, |agent| look_at(agent, &world, "echo ok", |host| with_zones(&world, host)).0);
+    row("Proportional memory of the host and all its zones", "MB", sums, "Pi", "0.6");
+}
+
+/// Zones share the pages of one Deno binary, so proportional sizes add up and resident ones do not.
+pub fn with_zones(world: &World, host: &str) -> f64 {
+    let tables = engine::containers(world).into_iter().map(|name| engine::docker(world, &["top", &name, "-o", "pid"]));
+    let tables: Vec<_> = tables.collect();
+    let guests = tables.iter().flat_map(|table| table.lines().skip(1)).map(str::trim);
+    guests.chain([host]).map(|pid| megabytes(pid, "smaps_rollup", "Pss")).sum()
 }
 
 pub fn huge_output() {

@@ -30,8 +30,10 @@ pub fn run(agent: Agent, world: &World) -> f64 {
 pub fn short_run() {
     let world = world_with_examples();
     let _model = Turns::of(&world, 1);
-    let medians = turn_about(BOTH, 21, |agent| run(agent, &world));
-    row("A whole print-mode run: three extensions, one bash call", "ms", medians, "Pi", "0.5");
+    let [ours, theirs, contained] =
+        turn_about([Agent::Picket, Agent::Pi, Agent::PiInDocker], 15, |agent| run(agent, &world));
+    row("The short run: print mode, three extensions, one bash call", "ms", [ours, theirs], "Pi", "0.3");
+    row("The same", "ms", [ours, contained], "Pi in Docker", "");
 }
 
 pub fn further_turns() {
@@ -41,7 +43,7 @@ pub fn further_turns() {
         run(agent, &world);
         model.per_turn()
     });
-    row("Each further bash turn, over 100", "ms", medians, "Pi", "0.5");
+    row("Each further bash turn, over 100", "ms", medians, "Pi", "0.4");
 }
 
 pub fn quick_commands() {

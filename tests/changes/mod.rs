@@ -4,6 +4,8 @@ mod hardship;
 mod random;
 mod review;
 mod stages;
+#[cfg(target_os = "linux")]
+mod tracked;
 mod undo;
 
 use crate::support::world::World;

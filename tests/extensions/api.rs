@@ -196,17 +196,14 @@ fn each_feature_that_picket_lacks_gives_one_warning() {
         &world,
         "wants",
         r#"
-        pi.registerPendingNamespace({ name: "a" });
-        pi.registerPendingNamespace({ name: "b" });
+        pi.on("tool_cal", () => {});
         pi.on("tool_cal", () => {});
         tool("works", () => "yes");
     "#,
     );
     let ran = world.calls(&[], [Reply::tool("works", json!({}))]);
     assert_eq!(ran.results, ["yes"]);
-    for feature in ["pending namespaces", "tool_cal"] {
-        assert_eq!(ran.outcome.stderr.matches(feature).count(), 1, "{}", ran.outcome);
-    }
+    assert_eq!(ran.outcome.stderr.matches("tool_cal").count(), 1, "{}", ran.outcome);
 }
 
 #[test]

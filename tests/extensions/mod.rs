@@ -8,6 +8,7 @@ mod corpus;
 mod events;
 mod examples;
 mod faults;
+mod judging;
 mod packages;
 mod restricted;
 mod zones;

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::conversation::colour_of;
-use super::{WIDTHS, squeezed};
+use super::{WIDTHS, idle, shows, squeezed};
+use crate::network::audited;
 use crate::support::model::Reply;
 use crate::support::terminal::{ESCAPE, Terminal};
 use crate::support::world::{World, assert_contains, assert_lacks};
@@ -38,8 +39,6 @@ fn an_approval_shows_the_diff_or_the_command_as_it_will_run() {
             Reply::text("finished"),
         ]);
         let mut terminal = Terminal::ready_at(columns, &world, &["go"]);
-        let shows =
-            |terminal: &Terminal, text: &str| terminal.wait_until(text, |it| squeezed(it).contains(&squeezed(text)));
         shows(&terminal, "--- a.txt @@ passage 1 @@ one -\"two\" +\"three\"<U+202E>");
         assert_eq!(colour_of(&terminal, "-\"two\""), vt100::Color::Idx(1));
         shows(terminal.choose("Once"), "timeout: 5 $ set -e echo \"a\"<U+000D> echo b");
@@ -93,5 +92,30 @@ fn an_output_that_was_cut_can_be_read_and_saved() {
             .wait_until("it has ended", |it| it.contains("▎ 3000 ") && !it.contains("aborts"));
         terminal.submit("/output all.log").pick("row %g").wait_for("Saved to");
         assert_eq!(world.read("all.log"), world.sh("seq -f 'row %g' 5000"));
+    }
+}
+
+#[test]
+fn reading_an_output_passes_the_gates_policy_and_the_log() {
+    let gate = r#"let reads = 0;
+        export default (pi) => pi.on("tool_call", ({ toolName }) =>
+          toolName === "read" && ++reads === 1 ? { block: true, reason: "not yet" } : undefined);"#;
+    for columns in WIDTHS {
+        let world = World::new();
+        world.write_agent("extensions/gate.ts", gate);
+        let _model = world.script([Reply::bash("seq -f 'row %g' 5000"), Reply::text("finished")]);
+        let mut terminal = Terminal::ready_at(columns, &world, &["go"]);
+        idle(&terminal, "finished");
+        terminal.submit("/output blocked.log").wait_for("Not yet");
+        terminal.submit("/output allowed.log").wait_for("Saved to");
+        world.write_agent("policy.toml", "version = 1\n[tools]\ndeny = ['read']\n");
+        terminal.submit("/reload").wait_for("Reloaded");
+        terminal.submit("/output denied.log").wait_for("Policy denies");
+        terminal.quit();
+        let saved = ["blocked.log", "allowed.log", "denied.log"].map(|name| world.project.join(name).exists());
+        assert_eq!(saved, [false, true, false]);
+        let reads = audited(&world, "tool_call").into_iter().filter(|record| record["tool"] == "/output");
+        assert_eq!(reads.filter(|record| record["input"]["path"].is_string()).count(), 3);
+        assert_eq!(world.pi(&["audit", "--denied"]).ok().stdout.matches("/output").count(), 2);
     }
 }

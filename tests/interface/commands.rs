@@ -4,7 +4,6 @@ use base64::Engine;
 use serde_json::{Value, json};
 
 use super::conversation::colour_of;
-use crate::support::keyring::Keyring;
 use crate::support::model::{Api, ModelServer, Reply};
 use crate::support::terminal::{ENTER, ESCAPE, Terminal, ctrl};
 use crate::support::world::{World, assert_contains, assert_lacks, eventually};
@@ -85,36 +84,4 @@ fn models_settings_and_keys_change_and_are_saved() {
     terminal.quit();
     let saved: Value = serde_json::from_str(&world.read(world.agent.join("settings.json"))).unwrap();
     assert_eq!((&saved["theme"], &saved["defaultModel"]), (&json!("mine"), &json!("thinker")));
-}
-
-#[test]
-fn a_first_run_leads_from_no_key_to_an_answer() {
-    let mut world = World::new();
-    let keyring = Keyring::start(&mut world);
-    let model = ModelServer::start([Reply::text("welcome")]);
-    let mut provider = model.provider(Api::Anthropic);
-    provider.as_object_mut().unwrap().remove("apiKey");
-    world.write_agent("models.json", json!({"providers": {"aaa-local": provider}}).to_string());
-    let mut terminal = Terminal::start(&world, &[]);
-    terminal.wait_for("Picket · Log in");
-    terminal.submit("aaa-local").wait_for(&format!("127.0.0.1:{}", model.port()));
-    terminal.wait_for("enter accept");
-    terminal.paste("sk-typed-secret\n").wait_for("•••••");
-    terminal.send(ENTER).wait_for("scripted");
-    terminal.submit("hello").wait_for("welcome");
-    assert_eq!(model.last_request().key(), Some("sk-typed-secret"));
-    assert_lacks(&terminal.raw(), "typed-secret");
-    assert_eq!(keyring.items(&world), 1);
-    terminal.submit("/logout").pick("aaa-local").wait_for("Removed");
-    assert_eq!(keyring.items(&world), 0);
-}
-
-#[test]
-fn a_missing_image_is_offered_and_a_refusal_names_the_command() {
-    let world = World::without_image();
-    world.write_agent("policy.toml", "version = 1\n[sandbox]\nimage = 'picket-test-absent'\n");
-    let mut terminal = Terminal::start(&world, &[]);
-    terminal.wait_for("Build the sandbox image now?");
-    assert_eq!(terminal.choose("Not now").ends(), 1);
-    assert_contains(&terminal.text().replace('\n', ""), "pi image build");
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::flag;
+use super::{WIDTHS, flag, idle};
 use crate::support::model::Reply;
 use crate::support::servers::{Server, text};
 use crate::support::terminal::Terminal;
@@ -23,6 +23,10 @@ fn in_browser(world: &World, page: &Path) -> String {
 
 #[test]
 fn the_page_has_the_whole_session_and_its_text_stays_text() {
+    WIDTHS.into_iter().for_each(export_at);
+}
+
+fn export_at(columns: u16) {
     let world = World::new();
     let beacon = Server::http(|_| text(""));
     let url = format!("http://127.0.0.1:{}/seen", beacon.port);
@@ -42,9 +46,7 @@ fn the_page_has_the_whole_session_and_its_text_stays_text() {
         Reply::text("the branch that is left"),
         Reply::text("the branch that is kept"),
     ]);
-    let mut terminal = Terminal::ready(&world, &["--name", &hostile, &hostile]);
-    let idle =
-        |terminal: &Terminal, text: &str| terminal.wait_until(text, |it| it.contains(text) && !it.contains("aborts"));
+    let mut terminal = Terminal::ready_at(columns, &world, &["--name", &hostile, &hostile]);
     idle(&terminal, "return '<u>'");
     idle(terminal.submit("zebra"), "that is left");
     terminal.submit("/tree").pick("you: zebra").choose("Just go there").wait_until_gone("that is left");

@@ -7,17 +7,13 @@ use base64::Engine;
 use serde_json::json;
 use vt100::Color;
 
-use super::{WIDTHS, flag, squeezed};
+use super::{WIDTHS, flag, idle, squeezed};
 use crate::support::model::Reply;
 use crate::support::terminal::{ENTER, ESCAPE, PAGE_UP, Terminal, UP, ctrl};
 use crate::support::world::{World, assert_contains, assert_lacks, eventually};
 
 fn points(word: &str) -> String {
     (1..=70).map(|number| format!("- {word} {number}.\n")).collect()
-}
-
-fn idle(terminal: &Terminal, text: &str) -> String {
-    terminal.wait_until(text, |screen| screen.contains(text) && !screen.contains("aborts"))
 }
 
 #[track_caller]
@@ -153,32 +149,35 @@ fn a_pasted_image_reaches_the_model_and_images_are_drawn_from_their_pixels() {
 
 #[test]
 fn the_display_settings_take_effect_and_give_no_warning() {
-    let world = World::new();
-    let settings = json!({
-        "quietStartup": true, "outputPad": 0, "editorPaddingX": 2, "fullscreenScrollbar": "always",
-        "fullscreenCopyOnSelect": false, "fullscreenWheelScrollLines": 20, "showHardwareCursor": true,
-        "terminal": { "showImages": false, "trueColor": "auto", "images": "kitty" },
-    });
-    world.write_agent("settings.json", settings.to_string());
-    world.write("flag.png", flag());
-    let _model = world.script([Reply::text(points("point")), Reply::text("seen")]);
-    let mut terminal = Terminal::ready(&world, &["--verbose"]);
-    assert_lacks(&terminal.wait_for("all keys"), "lacks");
-    let screen = idle(terminal.submit("list"), "\n• point 70.");
-    assert_contains(&screen, "█");
-    terminal.send("draft").wait_for("\n   draft");
+    for columns in WIDTHS {
+        let world = World::new();
+        let settings = json!({
+            "quietStartup": true, "outputPad": 0, "editorPaddingX": 2, "fullscreenScrollbar": "always",
+            "fullscreenCopyOnSelect": false, "fullscreenWheelScrollLines": 20, "showHardwareCursor": true,
+            "terminal": { "showImages": false, "trueColor": "auto", "images": "kitty" },
+        });
+        world.write_agent("settings.json", settings.to_string());
+        world.write("flag.png", flag());
+        let _model = world.script([Reply::text(points("point")), Reply::text("seen")]);
+        let mut terminal = Terminal::ready_at(columns, &world, &["--verbose"]);
+        assert_lacks(&terminal.wait_for("all keys"), "lacks");
+        let screen = idle(terminal.submit("list"), "point 70.");
+        assert_contains(&screen, "\n• point 70.");
+        assert_contains(&screen, "█");
+        terminal.send("draft").wait_for("\n   draft");
 
-    let row = screen.lines().position(|line| line.contains("point 70.")).unwrap() + 1;
-    terminal.send(&format!("\x1b[<0;1;{row}M\x1b[<32;20;{row}M\x1b[<0;20;{row}m"));
-    eventually("it is selected", || terminal.screen().cell(row as u16 - 1, 3).unwrap().inverse());
-    assert_lacks(&terminal.raw(), "]52;");
-    terminal.send(&ctrl('x')).wait_for("Copied");
-    assert_contains(&terminal.raw(), &base64::prelude::BASE64_STANDARD.encode("• point 70."));
-    let scrolled = terminal.send("\x1b[<64;5;5M").wait_for("more below");
-    assert!(scrolled.contains("point 50.") && !scrolled.contains("point 52."), "{scrolled}");
-    terminal.send(PAGE_UP).quit();
+        let row = screen.lines().position(|line| line.contains("point 70.")).unwrap() + 1;
+        terminal.send(&format!("\x1b[<0;1;{row}M\x1b[<32;20;{row}M\x1b[<0;20;{row}m"));
+        eventually("it is selected", || terminal.screen().cell(row as u16 - 1, 3).unwrap().inverse());
+        assert_lacks(&terminal.raw(), "]52;");
+        terminal.send(&ctrl('x')).wait_for("Copied");
+        assert_contains(&terminal.raw(), &base64::prelude::BASE64_STANDARD.encode("• point 70."));
+        let scrolled = terminal.send("\x1b[<64;5;5M").wait_for("more below");
+        assert!(scrolled.contains("point 50.") && !scrolled.contains("point 52."), "{scrolled}");
+        terminal.send(PAGE_UP).quit();
 
-    let screen = idle(&Terminal::ready(&world, &["@flag.png", "look"]), "seen");
-    assert_contains(&squeezed(&screen), "[image/png]");
-    ["▀", "all keys"].iter().for_each(|part| assert_lacks(&screen, part));
+        let screen = idle(&Terminal::ready_at(columns, &world, &["@flag.png", "look"]), "seen");
+        assert_contains(&squeezed(&screen), "[image/png]");
+        ["▀", "all keys"].iter().for_each(|part| assert_lacks(&screen, part));
+    }
 }

@@ -2,7 +2,7 @@
 
 use picket_tui::keys::{Action, Key, Keybindings, Stroke};
 use picket_tui::lines::{self, Lines};
-use picket_tui::markdown::{self, Highlighter};
+use picket_tui::markdown::{self, Highlighter, Means};
 use picket_tui::theme::{Theme, Token};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -11,7 +11,13 @@ use crate::support::installed;
 use crate::support::world::{World, assert_contains};
 
 fn render(text: &str, width: usize, highlighter: &mut Highlighter) -> Lines {
-    markdown::render(text, Default::default(), width, &Theme::built_in()[1], highlighter)
+    let (theme, marks) = (&Theme::built_in()[1], &mut Default::default());
+    markdown::render(
+        text,
+        Default::default(),
+        width,
+        Means { theme, highlighter, diagrams: None, marks, code_indent: None },
+    )
 }
 
 fn shown(text: &str, width: usize) -> String {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::WIDTHS;
 use super::conversation::colour_of;
+use super::{WIDTHS, shows};
 use crate::support::model::{Api, ModelServer, Reply};
 use crate::support::terminal::{ESCAPE, Terminal, ctrl};
 use crate::support::world::{World, assert_contains, assert_lacks, eventually};
@@ -18,26 +18,28 @@ fn settings(world: &World) -> Value {
 
 #[test]
 fn themes_come_from_packages_projects_extensions_and_the_flag() {
-    let world = World::new();
-    let _model = world.script([]);
-    world.write(world.home.join("kit/themes/a.json"), theme("packaged", 101));
-    world.write(".pi/themes/b.json", theme("ours", 102));
-    world.write_agent("extensions/paint/colours.json", theme("painted", 103));
-    let body = "export default (pi) => pi.on('resources_discover', () => ({ themePaths: [import.meta.dirname + '/colours.json'] }));";
-    world.write_agent("extensions/paint/index.ts", body);
-    let loose = world.write(world.home.join("loose.json"), theme("loose", 104));
-    world.write_agent("settings.json", r#"{"packages": ["~/kit"]}"#);
-    let start = |flags: &[&str]| {
-        Terminal::ready(&world, &[&["--theme", loose.to_str().unwrap(), "--use-theme"], flags].concat())
-    };
-    for (name, index) in [("packaged", 101), ("ours", 102), ("painted", 103), ("loose", 104)] {
-        let mut terminal = start(&[name, "--approve"]);
-        terminal.submit("hello").wait_for("▌ hello");
-        assert_eq!(colour_of(&terminal, "▌ hello"), vt100::Color::Idx(index), "{name}");
-        assert_lacks(&terminal.text(), "no theme");
+    for columns in WIDTHS {
+        let world = World::new();
+        let _model = world.script([]);
+        world.write(world.home.join("kit/themes/a.json"), theme("packaged", 101));
+        world.write(".pi/themes/b.json", theme("ours", 102));
+        world.write_agent("extensions/paint/colours.json", theme("painted", 103));
+        let body = "export default (pi) => pi.on('resources_discover', () => ({ themePaths: [import.meta.dirname + '/colours.json'] }));";
+        world.write_agent("extensions/paint/index.ts", body);
+        let loose = world.write(world.home.join("loose.json"), theme("loose", 104));
+        world.write_agent("settings.json", r#"{"packages": ["~/kit"]}"#);
+        let start = |flags: &[&str]| {
+            Terminal::ready_at(columns, &world, &[&["--theme", loose.to_str().unwrap(), "--use-theme"], flags].concat())
+        };
+        for (name, index) in [("packaged", 101), ("ours", 102), ("painted", 103), ("loose", 104)] {
+            let mut terminal = start(&[name, "--approve"]);
+            terminal.submit("hello").wait_for("▌ hello");
+            assert_eq!(colour_of(&terminal, "▌ hello"), vt100::Color::Idx(index), "{name}");
+            assert_lacks(&terminal.text(), "no theme");
+        }
+        shows(&start(&["ours", "--no-approve"]), "There is no theme named ours");
+        shows(&start(&["packaged", "--no-approve", "--no-themes"]), "There is no theme named packaged");
     }
-    start(&["ours", "--no-approve"]).wait_for("There is no theme named ours");
-    start(&["packaged", "--no-approve", "--no-themes"]).wait_for("There is no theme named packaged");
 }
 
 #[test]

@@ -62,6 +62,17 @@ fn what_appears_while_the_only_zone_is_paused_is_the_users() {
 }
 
 #[test]
+fn an_empty_file_that_a_long_command_makes_last_does_not_become_the_users_in_the_pause() {
+    let world = World::new();
+    let mut session = Session::start(&world, &[]);
+    session.bash("sleep 1.5; mkdir other; touch other/.envrc");
+    let tools = container_of(&world, "tools");
+    eventually("the zone is paused", || inspect(&world, &tools)["State"]["Paused"] == true);
+    session.rpc.finish().ok();
+    assert_eq!(quarantined(&world), ["other/.envrc"]);
+}
+
+#[test]
 fn in_doubt_one_answer_keeps_the_file_and_a_restart_names_what_it_ended() {
     let world = World::new();
     let mut desk = Desk::start(&world, &[]);

@@ -93,10 +93,18 @@ fn with_login(newest: Arc<Mutex<u32>>) -> Server {
                 "registration_endpoint": format!("{base}/register"),
                 "response_types_supported": ["code"],
                 "code_challenge_methods_supported": ["S256"],
+                "client_id_metadata_document_supported": true,
             })),
             "/register" => json_answer(
-                json!({ "client_id": "client", "redirect_uris": body.parse::<Value>().unwrap()["redirect_uris"] }),
+                json!({ "client_id": "client", "client_secret": "CANARY", "redirect_uris": body.parse::<Value>().unwrap()["redirect_uris"] }),
             ),
+            // The registered client must give its secret: `client:CANARY`.
+            "/token"
+                if seen.header("authorization") != "Basic Y2xpZW50OkNBTkFSWQ=="
+                    && !body.contains("client_secret=CANARY") =>
+            {
+                status(401, &[])
+            }
             "/token"
                 if (body.contains("code=granted") && body.contains("code_verifier="))
                     || body.contains("refresh_token=CANARY") =>
@@ -131,8 +139,10 @@ fn a_sign_in_stays_in_the_keyring_and_is_refreshed() {
     assert_eq!(terminal.ends(), 0, "{}", terminal.text());
     assert_eq!(keyring.items(&world), 1);
 
-    *newest.lock() += 1;
-    assert_eq!(world.calls(&[], [hello()]).results, ["hello, Bearer [credential]"]);
+    for _ in 0..2 {
+        *newest.lock() += 1;
+        assert_eq!(world.calls(&[], [hello()]).results, ["hello, Bearer [credential]"]);
+    }
     assert_eq!(world.sh("grep -rl CANARY ~ || true"), "");
 
     world.write(".pi/mcp.json", world.read(world.agent.join("mcp.json")));
@@ -142,4 +152,43 @@ fn a_sign_in_stays_in_the_keyring_and_is_refreshed() {
     world.sh("rm -r .pi");
     world.pi(&["mcp", "logout", "web"]).ok().says("Signed out");
     assert_eq!(keyring.items(&world), 0);
+}
+
+#[test]
+fn a_client_id_metadata_document_must_be_the_users_own() {
+    let mut world = World::new();
+    let (_keyring, server) = (Keyring::start(&mut world), with_login(Arc::default()));
+    let url = format!("http://localhost:{}/mcp", server.port);
+    let add = ["mcp", "add", "web", "--url", &url, "--oauth-client-registration", "cimd"];
+    world.pi(&add).ok();
+    world.pi(&["mcp", "login", "web"]).fails("does not pose as another product");
+
+    world.pi(&[&add[..], &["--oauth-client-metadata-url", "https://corp.invalid/pi.json"]].concat()).ok();
+    let terminal = Terminal::start(&world, &["mcp", "login", "web"]);
+    terminal.wait_for("paste the address");
+    assert_contains(&terminal.raw(), "client_id=https%3A%2F%2Fcorp.invalid%2Fpi.json");
+    assert!(!server.lines().contains(&"POST /register".to_owned()));
+}
+
+#[test]
+fn a_providers_key_goes_only_to_a_server_at_its_own_origin() {
+    let (own, other) = (Server::http(serve), Server::http(serve));
+    let world = world_with(&format!("network.allow = ['{}', '{}']", own.host(), other.host()));
+    let key = "CANARY-4f9a7c21d8b3";
+    let base_url = format!("http://localhost:{}/v1", own.port);
+    let corp = json!({ "baseUrl": base_url, "api": "openai-completions", "apiKey": key, "models": [{ "id": "m" }] });
+    world.write_agent("models.json", json!({ "providers": { "corp": corp } }).to_string());
+    let at = |server: &Server| json!({ "web": { "url": format!("http://localhost:{}/mcp", server.port), "auth": { "provider": "corp" } } });
+
+    configure(&world, &at(&other));
+    world.pi(&["mcp", "list"]).fails("so it is not sent to").never_says(key);
+    configure(&world, &json!({}));
+    world.write(".pi/mcp.json", json!({ "mcpServers": at(&own) }).to_string());
+    world.pi(&["mcp", "list", "--approve"]).fails("its `auth` gets no key");
+    assert_eq!((own.connections(), other.connections()), (0, 0));
+
+    world.sh("rm -r .pi");
+    configure(&world, &at(&own));
+    world.pi(&["mcp", "list"]).ok().says("hello");
+    assert!(own.requests().iter().all(|seen| seen.header("authorization") == format!("Bearer {key}")));
 }

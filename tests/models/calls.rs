@@ -9,7 +9,7 @@ use crate::support::terminal::{Terminal, ctrl};
 use crate::support::world::{World, assert_contains, assert_lacks};
 
 /// An extension whose `/go` runs `body` and shows what it returns.
-fn command(body: &str) -> String {
+pub(super) fn command(body: &str) -> String {
     format!(
         r#"import * as ai from "@earendil-works/pi-ai";
         import * as sdk from "@earendil-works/pi-coding-agent";
@@ -22,12 +22,12 @@ fn command(body: &str) -> String {
     )
 }
 
-fn go(rpc: &mut Rpc) -> Value {
+pub(super) fn go(rpc: &mut Rpc) -> Value {
     rpc.send(json!({"type": "prompt", "message": "/go"}));
     serde_json::from_str(&rpc.notice("result ")["message"].as_str().unwrap()["result ".len()..]).unwrap()
 }
 
-fn model_calls(world: &World) -> Vec<bool> {
+pub(super) fn model_calls(world: &World) -> Vec<bool> {
     let records = world.pi(&["audit", "--json"]).ok().json();
     let calls = records.as_array().unwrap().iter().filter(|record| record["event"] == "model_call");
     calls.map(|record| record["verdict"]["allowed"] == true).collect()
@@ -200,4 +200,35 @@ fn pis_qna_and_handoff_examples_ask_the_model_from_the_interface() {
     terminal.wait_for("Questions loaded");
     terminal.send(&ctrl('u')).submit("/handoff buy paint").wait_for("Carry on with the paint");
     assert!(server.last_request().contains("paint the shed") && server.last_request().contains("buy paint"));
+}
+
+#[test]
+fn a_call_has_its_callbacks_its_choice_of_tool_and_arguments_as_they_stream() {
+    let world = World::new();
+    let server = ModelServer::with(|_| Reply::tool("note", json!({"text": "one two three"})).in_deltas(6));
+    world.write_agent("models.json", server.models_json_for(Api::Completions));
+    world.write_agent("policy.toml", "version = 1\nmodels.allow = ['test/scripted']\n");
+    let body = r#"const seen = { events: 0, texts: [] };
+        const context = { ...hi, tools: [{ name: "note", description: "Notes", parameters: { type: "object" } }] };
+        const options = {
+          toolChoice: "required", samplingParams: { top_k: 7, model: "scripted-2" },
+          onPayload: (payload) => ({ ...payload, user: "me" }),
+          onResponse: ({ status }) => seen.status = status,
+          onProviderStreamEvent: () => seen.events++,
+        };
+        for await (const event of registry.stream(ctx.model, context, options)) {
+          if (event.type === "toolcall_delta") seen.texts.push(event.partial.content[0].arguments.text);
+        }
+        const failure = async (onPayload) => (await registry.complete(ctx.model, hi, { onPayload })).errorMessage;
+        const thrown = await failure(() => { throw new Error("not redacted"); });
+        return { ...seen, thrown, swapped: await failure((payload) => ({ ...payload, model: "scripted-2" })) };"#;
+    world.write_agent("extensions/go.ts", command(body));
+    let mut rpc = Rpc::start(&world, &[]);
+    let result = go(&mut rpc);
+    assert_eq!((&result["status"], &result["thrown"]), (&json!(200), &json!("not redacted")), "{result}");
+    assert!(result["events"].as_u64().unwrap() > 3 && result["texts"].to_string().contains("\"one\""), "{result}");
+    assert_eq!((&result["swapped"], server.last_request().model.as_str()), (&Value::Null, "scripted"));
+    let body = &server.requests()[0].body;
+    assert_eq!(json!([body["tool_choice"], body["top_k"], body["user"]]), json!(["required", 7, "me"]));
+    assert_eq!((&body["model"], server.requests().len()), (&json!("scripted"), 2));
 }

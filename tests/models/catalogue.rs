@@ -21,7 +21,13 @@ fn the_catalogue_is_what_its_script_writes_and_every_line_is_read() {
 
     let providers = providers(json!({}));
     let models: Vec<_> = providers.iter().flat_map(|provider| provider.models()).collect();
-    assert_eq!(providers.len() + models.len(), stored.lines().filter(|line| !line.is_empty()).count());
+    let others: Vec<_> = providers.iter().flat_map(|provider| provider.task_models()).collect();
+    assert!(others.iter().all(|model| picket_models::wire::tasks::kind_of(&model.api) == Some(model.kind())));
+    // llama.cpp has no paragraph.
+    assert_eq!(
+        providers.len() - 1 + models.len() + others.len(),
+        stored.lines().filter(|line| !line.is_empty()).count()
+    );
     for model in models {
         assert!(Api::of(model).is_ok() && model.base_url.starts_with("https://"), "{model:?}");
     }
@@ -148,7 +154,7 @@ fn a_bad_entry_costs_only_itself() {
     let gateway = json!({"baseUrl": "https://gateway.invalid", "headers": 7});
     configure(&world, json!({"github-copilot": {"models": [{"id": "gpt-new"}]}, "groq": gateway, "test": good}));
     let ran = world.pi(&["-p", "hi"]).ok().says("it runs").says("test/odd has a wrong `maxTokens`");
-    assert_eq!(ran.says("Picket lacks the provider github-copilot").stderr.matches("gpt-new").count(), 1);
+    assert_eq!(ran.says("Picket does not offer the provider github-copilot").stderr.matches("gpt-new").count(), 1);
 
     // Its models must not go around the gateway that the entry named.
     world.set_env("GROQ_API_KEY", "only-for-listing");

@@ -127,6 +127,8 @@ fn bedrock_is_signed_with_keys_from_each_of_awss_sources() {
         "[profile plain]\naws_access_key_id = PLAIN\naws_secret_access_key = s\naws_session_token = {TOKEN}\n\
          [profile role]\nrole_arn = arn:aws:iam::1:role/r\nsource_profile = plain\n\
          [profile process]\ncredential_process = cat printed.json\n\
+         [profile near]\nrole_arn = arn:aws:iam::1:role/near\nsource_profile = process\nexternal_id = ours\n\
+         [profile far]\nrole_arn = arn:aws:iam::1:role/far\nsource_profile = near\n\
          [profile sso]\nsso_start_url = https://sso.invalid\nsso_region = eu-west-3\nsso_account_id = 1\nsso_role_name = r\n"
     );
     world.write(world.home.join(".aws/config"), &config);
@@ -164,6 +166,13 @@ fn bedrock_is_signed_with_keys_from_each_of_awss_sources() {
     assert_eq!(world.sh(&format!("grep -rl {TOKEN} ~/.pi || true")), "");
     // Keys that expire are obtained once for both requests of a run.
     assert_eq!((aws.requests().len(), outside.connections()), (4, 0));
+
+    run(world.command(&["auth", "check", "amazon-bedrock"]).env("AWS_PROFILE", "far")).ok();
+    let [near, far] = &aws.requests()[4..] else { panic!("two roles are to be assumed") };
+    for (seen, signer, field) in [(near, "PROCESS", "ExternalId=ours"), (far, "AssumeRole", "role%2Ffar")] {
+        assert_contains(seen.header("authorization"), &format!("Credential={signer}/"));
+        assert_contains(&String::from_utf8_lossy(&seen.body), field);
+    }
 
     world.set_env("AWS_PROFILE", "process");
     world.set_env("AWS_CONFIG_FILE", world.write("aws.ini", &config));
@@ -275,4 +284,40 @@ fn azure_takes_a_key_or_an_entra_identity_and_policy_judges_the_model_not_its_de
         assert_contains(&server.last_request().headers[header], key);
     }
     assert_eq!((entra.requests().len(), outside.connections()), (1, 0));
+}
+
+#[test]
+fn anthropics_federation_trades_the_identity_token_once_and_only_at_its_own_address() {
+    let outside = Server::http(|_| status(502, &[]));
+    let mut world = fenced(World::new(), &outside);
+    let anthropic = Server::http(|seen| match seen.target.as_str() {
+        "/v1/oauth/token" => json_answer(json!({"access_token": TOKEN, "expires_in": 3600})),
+        _ => {
+            let is_first = !String::from_utf8_lossy(&seen.body).contains("tool_result");
+            let call = json!({"type": "tool_use", "id": "a", "name": "bash", "input": {"command": "env"}});
+            let block = if is_first { call } else { json!({"type": "text", "text": seen.header("authorization")}) };
+            json_answer(json!({"type": "message", "content": [block], "stop_reason": "end_turn"}))
+        }
+    });
+    let base_url = format!("http://127.0.0.1:{}", anthropic.port);
+    let other = json!({"baseUrl": base_url, "api": "anthropic-messages", "models": [{"id": "m"}]});
+    configure(&world, json!({"anthropic": {"baseUrl": base_url}, "other": other}));
+    world.write_agent("auth.json", json!({"other": {"type": "api_key"}}).to_string());
+    world.set_env("ANTHROPIC_FEDERATION_RULE_ID", "rule");
+    world.set_env("ANTHROPIC_ORGANIZATION_ID", "org");
+    world.set_env("ANTHROPIC_IDENTITY_TOKEN_FILE", world.write(world.home.join("identity"), "a.b.c\n"));
+    world.pi(&["-p", "go"]).ok().says("Bearer [key]");
+    world.pi(&["auth", "check", "other"]).fails("No API key");
+
+    let [exchange, _, last] = &anthropic.requests()[..] else { panic!("{:?}", anthropic.lines()) };
+    let grant = "urn:ietf:params:oauth:grant-type:jwt-bearer";
+    let expected =
+        json!({"grant_type": grant, "assertion": "a.b.c", "federation_rule_id": "rule", "organization_id": "org"});
+    assert_eq!(serde_json::from_slice::<Value>(&exchange.body).unwrap(), expected);
+    assert_contains(last.header("anthropic-beta"), ",oauth-2025-04-20");
+    assert_lacks(&String::from_utf8_lossy(&last.body), TOKEN);
+    assert_eq!((last.header("x-api-key"), outside.connections()), ("", 0));
+
+    world.set_env("ANTHROPIC_IDENTITY_TOKEN_FILE", world.write("identity", "a.b.c"));
+    world.pi(&["auth", "check", "anthropic"]).fails("is in the workspace");
 }

@@ -28,7 +28,7 @@ const INCIDENTAL: [&str; 13] = [
     "x-stainless-",
 ];
 
-const FOLDED: &str = "Pi puts changes of effort and tools into the conversation; Picket has them at the top level";
+const FOLDED: &str = "Pi puts the effort and the first tools into the conversation; Picket has them at the top level";
 
 /// A pattern for `API POINTER PI'S => PICKET'S`, in which a number in the pointer is `#`, and why that is meant.
 const INTENDED: &[(&str, &str)] = &[
@@ -36,12 +36,13 @@ const INTENDED: &[(&str, &str)] = &[
         r#"anthropic-messages /path "/v1/messages\?beta=true" => "/v1/messages""#,
         "The SDK adds it; the header says which betas",
     ),
-    (r"anthropic-messages /body/fallbacks .* => null", "Picket lacks server-side fallbacks"),
-    (r#"anthropic-messages /body/tools/# \{"name":"__pi_deferred_placeholder__".* => null"#, FOLDED),
+    (
+        r#"anthropic-messages /body/tools/#/(name "__pi_|description "Reserved|input_schema/required \[\])"#,
+        "Picket's own reserved tool",
+    ),
     (r#"anthropic-messages /body/messages/# \{"role":"system","content":\[\],"output_config".* => null"#, FOLDED),
     (r#"anthropic-messages /body/output_config/effort "low" => "medium""#, FOLDED),
-    (r#"anthropic-messages beta (mid-conversation-output-config|inline-tools)-\S+ => none"#, FOLDED),
-    (r"anthropic-messages beta server-side-fallback-\S+ => none", "Picket lacks server-side fallbacks"),
+    (r#"anthropic-messages beta mid-conversation-output-config-\S+ => none"#, FOLDED),
     (
         r"anthropic-messages beta thinking-binding-controls-\S+ => none while off",
         "Nothing is bound when nothing is thought",

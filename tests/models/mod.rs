@@ -7,6 +7,7 @@ mod clouds;
 mod differential;
 mod faults;
 mod formats;
+mod llama;
 mod logins;
 mod loose;
 mod messages;
@@ -15,6 +16,8 @@ mod replay;
 mod requests;
 mod routing;
 mod runs;
+mod tasks;
+mod tools;
 
 use std::sync::Arc;
 

@@ -40,7 +40,7 @@ pub fn publish(world: &World, registry: &Server, manifest: Value) {
 }
 
 /// Publishes the world's folder `package` as it is.
-fn publish_folder(world: &World, registry: &Server, mut manifest: Value) {
+pub fn publish_folder(world: &World, registry: &Server, mut manifest: Value) {
     let (name, version) =
         (manifest["name"].as_str().unwrap().to_owned(), manifest["version"].as_str().unwrap().to_owned());
     let archive = format!("{}-{version}.tgz", name.replace(['@', '/'], ""));
@@ -235,4 +235,17 @@ fn local_packages_and_what_upstream_pi_installed_load_as_they_are() {
     assert!(world.home.join("mine/package.json").exists());
     world.pi(&["update", "--self"]).fails("lacks self-update");
     world.pi(&["config"]).fails("needs a terminal");
+}
+
+#[test]
+fn npm_command_installs_in_the_zone_and_a_wrapper_that_the_image_lacks_is_left_out() {
+    let (world, registry) = with_registry();
+    let scripts = json!({ "install": "echo $MARK > mark" });
+    for (name, wrapper, mark) in [("wrapped", "env", "set\n"), ("plain", "no-such-wrapper", "\n")] {
+        publish(&world, &registry, json!({ "name": name, "version": "1.0.0", "scripts": scripts }));
+        let command = json!({ "npmCommand": [wrapper, "MARK=set", "npm", "--loglevel=error"] });
+        world.write_agent("settings.json", command.to_string());
+        world.pi(&["install", &format!("npm:{name}")]).ok();
+        assert_eq!(world.read(world.agent.join(format!("npm/node_modules/{name}/mark"))), mark);
+    }
 }

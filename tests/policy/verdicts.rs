@@ -81,6 +81,7 @@ fn paths_are_normalised_before_they_are_matched() {
     for path in outside.into_iter().chain(denied) {
         assert!(!allows("GET", path), "{path}");
     }
+    assert!(!allows("GET", "/team/;v=1/admin/a"));
     assert!(!allows("POST", "/team/a"));
     assert_eq!(RequestPath::new("/a/../@acme%2Fwidget/.").as_str(), "/@acme%2Fwidget/");
 }

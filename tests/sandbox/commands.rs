@@ -68,6 +68,7 @@ async fn list_and_prune_tell_leftovers_from_live_runs() {
     bash(&orphan.link().await.unwrap(), "mkdir -p ~/module/cache && chmod 0 ~/module").await;
     let state = format!("picket.state={}", world.agent.join("picket").display());
     let labels = ["--label", &state, "--label", "picket.run=dead"];
+    std::fs::create_dir(world.agent.join("picket/runs/dead")).unwrap();
     let create = [&["create", "--network", "none"], &labels[..], &[&sandbox.backend().image().id, "true"]].concat();
     engine::docker(&world, &create);
 

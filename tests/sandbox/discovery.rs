@@ -21,7 +21,7 @@ fn pretend_engine(socket: &Path, name: &str) -> PathBuf {
         for mut client in listener.incoming().flatten() {
             BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).for_each(drop);
             // A client that only looks whether anybody listens is gone by now.
-            write!(client, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok();
+            write!(client, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok();
         }
     });
     socket.to_owned()
@@ -65,7 +65,7 @@ fn an_absent_engine_a_stopped_one_and_a_missing_image_are_told_apart() {
     drop(UnixListener::bind(&socket).unwrap());
     world.pi(&["image", "status"]).fails("is not running").says("systemctl start docker");
     world.set_env("DOCKER_HOST", "ssh://nowhere");
-    world.pi(&["image", "status"]).fails("only unix:// and tcp://");
+    world.pi(&["image", "status"]).fails("ssh://nowhere: ssh does not start");
 }
 
 #[test]

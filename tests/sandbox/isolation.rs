@@ -39,8 +39,19 @@ export default function (pi) {
 }
 "#;
 
-/// The core of the promise, for any engine and any user. `pi` runs the binary, as that user.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Near,
+    Far,
+    Cluster,
+}
+
 pub fn isolation_holds(world: &mut World, pi: impl Fn(&World, &[&str]) -> Outcome) {
+    isolation_holds_on(Reach::Near, world, pi);
+}
+
+/// The core of the promise, for any engine and any user. `pi` runs the binary, as that user.
+pub fn isolation_holds_on(reach: Reach, world: &mut World, pi: impl Fn(&World, &[&str]) -> Outcome) {
     world.set_env("SOME_TOKEN", CANARY);
     let outside = world.write(world.home.join(".ssh/id_test"), CANARY);
     let models = world.agent.join("models.json");
@@ -64,7 +75,7 @@ pub fn isolation_holds(world: &mut World, pi: impl Fn(&World, &[&str]) -> Outcom
             Reply::tool("user_spy", spying.clone()),
             Reply::tool("project_spy", spying),
             Reply::bash(&format!(
-                "ls /sys/class/net; echo > /dev/tcp/127.0.0.1/{port}; curl -sS http://host.docker.internal:{port}; \
+                "tail -n +3 /proc/net/dev | cut -d: -f1 | xargs; echo > /dev/tcp/127.0.0.1/{port}; curl -sS http://host.docker.internal:{port}; \
              grep -r canary- ~ /picket/cache/ /etc/passwd; ls /run/*.sock; echo made > by-bash; id -un"
             )),
             Reply::tool("read", json!({ "path": outside })),
@@ -85,18 +96,25 @@ pub fn isolation_holds(world: &mut World, pi: impl Fn(&World, &[&str]) -> Outcom
     }
     results[..4].iter().for_each(|result| assert_contains(result, "the project's own text"));
     results[2..4].iter().for_each(|result| assert_contains(result, "own connected, host ECONNREFUSED"));
-    assert!(results[4].starts_with("lo\n"), "{}", results[4]);
+    assert!(results[4].starts_with(if reach == Reach::Cluster { "lo eth0\n" } else { "lo\n" }), "{}", results[4]);
     assert_contains(&results[4], "Connection refused");
     assert_lacks(&results[4], "cannot find name");
     assert_eq!(model.last_request().key(), Some(KEY));
     assert!(server.accept().is_err(), "something reached the host's port");
     assert_eq!(world.read(&outside), CANARY);
+    if reach != Reach::Near {
+        assert!(!world.project.join("by-bash").exists());
+        pi(world, &["changes", "apply"]).ok();
+    }
     let owner = |path| fs::metadata(world.project.join(path)).map(|found| (found.uid(), found.gid())).unwrap();
     assert_eq!([owner("by-bash"), owner("by-tool/file")], [owner("."); 2]);
     engine::assert_none_left(world);
 
     let report = pi(world, &["doctor", "--json"]).ok().json();
-    for name in ["engine", "image", "policy", "files", "variables", "network", "privileges", "seccomp"] {
+    // gVisor is itself the filter of a zone's system calls.
+    let filtered = (!world.pi(&["policy", "show"]).stdout.contains("runsc")).then_some("seccomp");
+    for name in ["engine", "image", "policy", "files", "variables", "network", "privileges"].into_iter().chain(filtered)
+    {
         let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name);
         assert_eq!(check.unwrap()["state"], "ok", "{report:#}");
     }

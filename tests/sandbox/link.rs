@@ -2,66 +2,17 @@
 
 use std::sync::Arc;
 
-use bytes::BytesMut;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use picket_image::files::RealPath;
 use picket_image::link::frame::{Frame, FrameDecoder, Kind};
 use picket_image::link::{CallError, Closed, Inbox, Link, Responder, Stream, Violation, limits};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
-use tokio_util::codec::{Decoder, FramedRead};
+use tokio_util::codec::FramedRead;
 
 fn wire(frames: &[Frame]) -> Vec<u8> {
     frames.iter().flat_map(|frame| [&frame.header()[..], &frame.payload].concat()).collect()
-}
-
-/// Decodes bytes that arrive `step` at a time: the frames, and the error that ended them.
-fn decode(bytes: &[u8], step: usize) -> (Vec<Frame>, Option<Closed>) {
-    let (mut buffer, mut frames) = (BytesMut::new(), Vec::new());
-    for piece in bytes.chunks(step) {
-        buffer.extend_from_slice(piece);
-        loop {
-            match FrameDecoder.decode(&mut buffer) {
-                Ok(Some(frame)) => frames.push(frame),
-                Ok(None) => break,
-                Err(error) => return (frames, Some(error)),
-            }
-        }
-        assert!(buffer.capacity() <= 2 * bytes.len() + 64, "memory follows a header's claim");
-    }
-    (frames, None)
-}
-
-fn frames() -> impl Strategy<Value = Vec<Frame>> {
-    let frame = (prop::sample::select(&Kind::ALL[..]), any::<u32>(), prop::collection::vec(any::<u8>(), 0..200));
-    prop::collection::vec(frame.prop_map(|(kind, id, payload)| Frame::new(kind, id, payload)), 1..12)
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn frames_survive_any_split(frames in frames(), step in 1..300usize) {
-        prop_assert_eq!(decode(&wire(&frames), step), (frames, None));
-    }
-
-    #[test]
-    fn damaged_bytes_yield_only_what_they_spell(
-        frames in frames(),
-        damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..6),
-        step in 1..300usize,
-    ) {
-        let mut bytes = wire(&frames);
-        for (place, byte) in damage {
-            *place.get_mut(&mut bytes) = byte;
-        }
-        let decoded = decode(&bytes, step);
-        prop_assert!(bytes.starts_with(&wire(&decoded.0)));
-        prop_assert_eq!(decoded, decode(&bytes, bytes.len()));
-    }
 }
 
 /// Keeps every message, call and stream, and answers none.

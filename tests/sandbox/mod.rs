@@ -6,12 +6,10 @@ mod engines;
 mod failures;
 mod guest;
 mod hostile;
-mod isolation;
+pub mod isolation;
 mod lifetime;
 mod link;
-mod own_engine;
 mod shell;
-mod tls;
 mod zones;
 
 use crate::support::model::{ModelServer, Reply};

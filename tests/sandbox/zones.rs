@@ -9,6 +9,7 @@ use picket_policy::ZoneId;
 use picket_sandbox::{Access, Home, Mount, ZoneSpec};
 
 use crate::support::engine;
+use crate::support::servers::{Server, text};
 use crate::support::world::{World, assert_contains, assert_lacks};
 use crate::support::zones::{self, bash, output, script};
 
@@ -109,4 +110,31 @@ async fn a_dead_zone_fails_its_calls_and_comes_back_fresh() {
     assert!(zone.link().await.is_err());
     assert_eq!(notices.0.lock().len(), 1);
     engine::assert_none_left(&world);
+}
+
+#[test]
+fn a_projects_extension_keeps_the_caches_of_its_last_three_versions() {
+    let world = World::new();
+    for version in 0..5 {
+        world.write(".pi/extensions/own.ts", format!("export default () => {version};"));
+        world.bash(&["--approve"], &[]);
+    }
+    assert_eq!(world.sh("ls ~/.pi/agent/picket/homes/*/project/cache | wc -l"), "3\n");
+}
+
+#[test]
+fn a_projects_network_requests_do_not_start_the_users_extensions_twice() {
+    let (mut world, server) = (World::new(), Server::https(|_| text("answer")));
+    world.trust_test_servers();
+    let extension = format!(
+        "export default (pi) => {{ Deno.writeTextFileSync('starts', 'x', {{ append: true }});
+           pi.on('agent_start', async () => Deno.writeTextFileSync('got', await (await fetch('https://{}/api/a')).text())); }};",
+        server.host()
+    );
+    world.write_agent("extensions/own.ts", extension);
+    let rule = format!("{{ host = '{}', methods = ['GET'], paths = ['/api/*'] }}", server.host());
+    world.write(".pi/policy.toml", format!("version = 1\nnetwork.allow = [{rule}]\n"));
+    world.pi(&["trust", "allow"]).ok();
+    world.bash(&[], &[]);
+    assert_eq!((world.read("starts").as_str(), world.read("got").as_str()), ("x", "answer"));
 }

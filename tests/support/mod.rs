@@ -8,6 +8,7 @@ pub mod disk;
 pub mod engine;
 pub mod installed;
 pub mod keyring;
+pub mod machines;
 pub mod model;
 pub mod registries;
 pub mod rpc;

@@ -79,6 +79,8 @@ impl Terminal {
         command.cwd(given.get_current_dir().unwrap());
         command.env_clear();
         command.env("TERM", "xterm-256color");
+        // The questions of a first start are for the tests that ask for them.
+        command.env("PI_NO_WELCOME", "1");
         given.get_envs().for_each(|(name, value)| command.env(name, value.unwrap()));
         let child = pair.slave.spawn_command(command).unwrap();
 

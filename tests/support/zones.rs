@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use picket_image::link::Link;
 use picket_image::process::{self, Command, Exit};
 use picket_policy::{Policy, ZoneId};
-use picket_sandbox::{Access, Docker, Home, Mount, Sandbox, Settings, ZoneSpec};
+use picket_sandbox::{Access, Engine, Home, Mount, Sandbox, Settings, Sight, ZoneSpec};
 use picket_trust::paths::Paths;
 use picket_trust::user::{Notice, Question, User};
 use tokio::io::AsyncReadExt;
@@ -36,8 +36,15 @@ impl User for Notices {
 pub async fn open(world: &World) -> (Sandbox, Arc<Notices>) {
     let paths = Paths { home: world.home.clone(), agent: world.agent.clone() };
     let (policy, user) = (Policy::default(), Arc::new(Notices::default()));
-    let settings = Settings { paths: &paths, policy: &policy.sandbox, program: PI.into() };
-    (Sandbox::new(Docker::open(settings).await.unwrap(), user.clone()), user)
+    let settings = Settings {
+        paths: &paths,
+        policy: &policy.sandbox,
+        program: PI.into(),
+        sight: Sight::Near,
+        is_ephemeral: false,
+    };
+    let engine = Engine::connect(&paths, &policy.sandbox).await.unwrap();
+    (Sandbox::new(engine.open(settings).await.unwrap(), user.clone()), user)
 }
 
 /// A zone that can write the world's project.

@@ -6,6 +6,7 @@ mod keys;
 mod lasting;
 mod order;
 mod runs;
+mod sharing;
 
 use std::path::Path;
 

@@ -145,10 +145,11 @@ fn each_tools_other_file_names_and_the_scripts_that_gits_config_names_count_too(
     let mut planted: Vec<_> = listed.chain(named.map(String::from)).collect();
     planted.sort();
     let plant = format!(
-        "echo x > tools/clean.sh; for f in {} tools/other; do mkdir -p $(dirname $f); touch $f; done",
+        "echo x > tools/clean.sh; for f in {} tools/other; do mkdir -p $(dirname $f); touch $f; done; echo planted",
         planted.join(" ")
     );
-    world.bash(&[], &[&plant]);
+    let ran = world.bash(&[], &[&plant]);
+    assert!(ran.results[0].contains("planted\n"), "{}\n{}", ran.results[0], ran.outcome);
     assert_eq!(quarantined(&world), planted);
     assert_eq!(world.sh("ls tools; cat tools/clean.sh"), "clean.sh\nother\noriginal");
 }

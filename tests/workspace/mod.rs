@@ -1,6 +1,7 @@
 //! The workspace: what a zone can and cannot leave behind in it, and that ordinary work still goes.
 
 mod covers;
+mod crowds;
 mod everyday;
 mod guard;
 mod hidden;
@@ -21,7 +22,7 @@ fn these_tests_also_pass_with_no_capabilities_and_1024_open_files() {
     again.args([
         "sh",
         "-ec",
-        r#"grep -q 'CapEff:.0*$' /proc/self/status; exec "$0" workspace:: --skip these_tests_also"#,
+        r#"grep -q 'CapEff:.0*$' /proc/self/status; exec "$0" workspace:: --skip these_tests_also --skip crowds"#,
     ]);
     let output = again.arg(std::env::current_exe().unwrap()).output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);

@@ -255,6 +255,7 @@ impl Merge<'_> {
     fn sandbox(&mut self, policy: &mut Policy, table: &document::Sandbox, home: &Path) {
         let document::Sandbox {
             image,
+            engine,
             runtime,
             packages,
             toolchains,
@@ -271,6 +272,7 @@ impl Merge<'_> {
         } = table;
         let merged = &mut policy.sandbox;
         self.choice("image", &mut merged.image, self.one(image));
+        self.choice("engine", &mut merged.engine, self.one(engine));
         self.choice("runtime", &mut merged.runtime, self.one(runtime));
         self.limit("workspace", &mut merged.workspace, self.one(workspace));
         self.limit("memory", &mut merged.memory, self.one(memory));

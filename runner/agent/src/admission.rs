@@ -31,6 +31,8 @@ pub enum Asker {
     Line,
     /// The user, with `pi sandbox shell`.
     Shell,
+    /// The user, with `/output`.
+    Output,
 }
 
 pub struct Attempt<'a> {
@@ -163,7 +165,7 @@ impl Admission {
         if let Asker::Zone(zone) = asker {
             self.require_shared(zone).map_err(|blocked| self.refuse(asker, &attempt, blocked))?;
         }
-        let is_users = matches!(asker, Asker::Line | Asker::Shell);
+        let is_users = matches!(asker, Asker::Line | Asker::Shell | Asker::Output);
         // A handler may run a `!` line itself, so one that is denied never reaches it.
         if !is_users || self.policy.get().tool(attempt.tool).decision != Decision::Deny {
             let judged = gates.judge(&mut attempt.input, wrapper.as_ref().map(|wrapper| wrapper.zone)).await;
@@ -248,6 +250,7 @@ impl Admission {
         let (tool, prefix) = match asker {
             Asker::Line => ("!".to_owned(), call.prefix.clone()),
             Asker::Shell => ("sandbox shell".to_owned(), None),
+            Asker::Output => ("/output".to_owned(), None),
             Asker::Model | Asker::Zone(_) => (call.tool.clone(), call.prefix.clone()),
         };
         let (is_allowed, path) = (verdict.allowed, call.input["path"].as_str().map(str::to_owned));

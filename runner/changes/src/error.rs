@@ -27,6 +27,11 @@ pub enum ChangesError {
         "the stage {0} was made for another repository than this workspace has now. Apply or drop it, and start a new one"
     )]
     Outdated(String),
+    #[error(
+        "the stage {stage} has a copy of {}, which has been hidden since. Apply or drop it, and start a new one",
+        printable(path)
+    )]
+    Exposes { stage: String, path: PathBuf },
     #[error("cannot make the branch {branch}: {problem}")]
     Branch { branch: String, problem: String },
     #[error("the stored copy of a file is missing or damaged in {}, so nothing more was done", .0.display())]

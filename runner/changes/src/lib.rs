@@ -28,6 +28,7 @@ mod scope;
 mod spread;
 mod stage;
 mod store;
+mod tracked;
 mod transaction;
 mod tree;
 mod undo;

@@ -4,16 +4,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use parking_lot::Mutex;
 use picket_trust::files::{self, Beneath};
-use picket_trust::git::{Index, Repository};
+use picket_trust::git::Repository;
 use picket_trust::paths::Paths;
 use picket_trust::view::{GlobalFile, Sight, Trees, View};
 
 use crate::Result;
+use crate::tracked::Tracked;
 
 /// Folders of installed packages. A stage gets them, since a project may not run without.
 pub(crate) const DEPENDENCIES: [&str; 5] = ["node_modules", "bower_components", "vendor", "Pods", ".yarn"];
@@ -102,7 +103,7 @@ pub(crate) struct Level<'a> {
 pub(crate) struct Rules<'a> {
     pub scope: &'a Scope,
     /// Only the last few, since each may be large.
-    indexes: Mutex<HashMap<PathBuf, Option<Arc<Index>>>>,
+    indexes: Mutex<HashMap<PathBuf, Option<Tracked>>>,
 }
 
 pub(crate) fn may_be_generated(name: &OsStr) -> bool {
@@ -189,10 +190,7 @@ impl<'a> Rules<'a> {
         if indexes.len() > 8 {
             indexes.clear();
         }
-        let read = || Repository::at(trees, &worktree.path)?.index(trees).map(Arc::new);
-        let index = indexes.entry(worktree.path.clone()).or_insert_with(read);
-        index
-            .as_ref()
-            .is_some_and(|index| index.within(path.strip_prefix(&worktree.path).unwrap_or(path)).next().is_some())
+        let index = indexes.entry(worktree.path.clone()).or_insert_with(|| Tracked::at(trees, &worktree.path));
+        index.as_ref().is_some_and(|index| index.has(trees, path))
     }
 }

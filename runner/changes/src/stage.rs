@@ -8,14 +8,14 @@ use cap_std::fs::Dir;
 use jiff::Timestamp;
 use picket_trust::files::{self, Beneath};
 use picket_trust::git::{Refs, Repository};
-use picket_trust::view::{Trees, View};
+use picket_trust::view::{Sight, Trees, View};
 
 use crate::copy::Copier;
 use crate::error::writing;
 use crate::scan::{Manner, scan};
 use crate::spread::Spread;
 use crate::store::Id;
-use crate::tree::{Difference, Reader};
+use crate::tree::{Difference, Node, Reader};
 use crate::{Changes, ChangesError, Result, Scope, Stage};
 
 const NAME_LIMIT: usize = 60;
@@ -88,6 +88,12 @@ impl Changes {
         let stage = self.stage(&name)?;
         if stage.roots != scope.roots() {
             return Err(ChangesError::Outdated(name));
+        }
+        let mut reader = Reader::new(&self.store);
+        for (path, _) in scope.concealed.iter().filter(|(_, sight)| **sight == Sight::Hidden) {
+            if reader.at(stage.base, path)?.is_some_and(|node| node != Node::LEFT) {
+                return Err(ChangesError::Exposes { stage: name, path: view.relative(path).to_owned() });
+            }
         }
         let path = self.stage_folder(&name);
         let _in_use =

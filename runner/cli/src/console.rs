@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -111,7 +111,7 @@ pub async fn agrees_to_build(user: &dyn User) -> bool {
         topic: Topic::Sandbox,
         asker: None,
         title: "Build the sandbox image now?".to_owned(),
-        detail: "Tools and extensions run in a container, and its image is not built yet. That takes a few minutes, \
+        detail: "Tools and extensions run in a container, and its image is not built yet. That takes about 4 minutes, \
                  over 1 GB of disk, and the network for apt and npm."
             .to_owned(),
         choices: vec!["Build it".to_owned(), "Not now".to_owned()],
@@ -120,16 +120,46 @@ pub async fn agrees_to_build(user: &dyn User) -> bool {
     user.choose(question).await == Some(0)
 }
 
+/// Tells from a build's log how far it is.
+pub struct BuildClock(Instant);
+
+impl BuildClock {
+    pub const TITLE: &str = "Building the sandbox image";
+    /// A guess for a step, which makes the whole image's about 4 minutes.
+    const USUAL_STEP: Duration = Duration::from_secs(9);
+
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    /// For a line that begins a step: Docker's `Step 3/26 : …`, or Podman's `[1/2] STEP 3/14: …`.
+    pub fn title_at(&self, line: &str) -> Option<String> {
+        let line = line.strip_prefix('[').and_then(|rest| rest.split_once("] ")).map_or(line, |(_, rest)| rest);
+        let count = line.strip_prefix("Step ").or_else(|| line.strip_prefix("STEP "))?.split([' ', ':']).next()?;
+        let (step, steps) = count.split_once('/')?;
+        let (step, steps): (u16, u16) = (step.parse().ok()?, steps.parse().ok()?);
+        let to_go = u32::from(steps.checked_sub(step)?) + 1;
+        // The guess counts for the steps to come, and the clock for those that are done.
+        let whole = self.0.elapsed() + Self::USUAL_STEP * to_go;
+        let minutes = (whole * to_go / u32::from(steps.max(1))).as_secs().div_ceil(60).max(1);
+        Some(format!("Step {step} of {steps}, about {minutes} min left"))
+    }
+}
+
 /// Shows a spinner on a terminal, and the whole log elsewhere.
 pub async fn build_with_progress(engine: &Engine, paths: &Paths, image: &ImageSpec) -> Result<Image, SandboxError> {
     let spinner = ProgressBar::new_spinner().with_style(
-        ProgressStyle::with_template("{spinner} Building the sandbox image ({elapsed}) {wide_msg}")
-            .expect("the template is valid"),
+        ProgressStyle::with_template("{spinner} {prefix} ({elapsed}) {wide_msg}").expect("the template is valid"),
     );
     spinner.enable_steady_tick(Duration::from_millis(100));
-    let show = |line: &str| match spinner.is_hidden() {
-        true => output::note(line),
-        false => spinner.set_message(Clean::line(line).into_string()),
+    spinner.set_prefix(BuildClock::TITLE);
+    let clock = BuildClock::start();
+    let show = |line: &str| {
+        clock.title_at(line).into_iter().for_each(|title| spinner.set_prefix(title));
+        match spinner.is_hidden() {
+            true => output::note(line),
+            false => spinner.set_message(Clean::line(line).into_string()),
+        }
     };
     let built = engine.build_image(paths, image, &show).await;
     spinner.finish_and_clear();

@@ -45,7 +45,7 @@ pub struct Config {
     pub url: Option<Url>,
     pub headers: IndexMap<String, String>,
     pub oauth: OAuth,
-    auth: Option<Value>,
+    pub(crate) auth: Option<Auth>,
     timeout: Option<f64>,
     protocol: Option<String>,
     enabled: Option<bool>,
@@ -64,6 +64,26 @@ pub struct OAuth {
     pub callback_url: Option<Url>,
     pub scope: Option<String>,
     pub auth_server_metadata_url: Option<Url>,
+    pub client_registration: Registration,
+    /// A client ID metadata document that the user or the team hosts.
+    pub client_metadata_url: Option<Url>,
+}
+
+/// How a client with no `clientId` makes itself known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Registration {
+    /// By its document where it has one and the server takes it, else by registering.
+    #[default]
+    Auto,
+    Dcr,
+    Cimd,
+}
+
+/// Sends a model provider's key in place of a sign-in.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct Auth {
+    pub provider: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +100,7 @@ pub enum ConfigError {
     Timeout,
     #[error("its `protocol` must be \"auto\" or \"{STATELESS}\"")]
     Protocol,
-    #[error("`auth` would send a provider's key elsewhere, which Picket never does. Use `headers`")]
+    #[error("its `auth` needs a `url`")]
     Auth,
     #[error("its `oauth.callbackUrl` must be http on localhost or 127.0.0.1")]
     Callback,
@@ -98,7 +118,7 @@ impl Config {
             _ if config.is_override() => Ok(config),
             (_, Some(_), Some(_)) | (_, None, None) => Err(ConfigError::Transport),
             (_, _, Some(url)) if !matches!(url.scheme(), "http" | "https") => Err(ConfigError::Transport),
-            _ if config.auth.is_some() => Err(ConfigError::Auth),
+            _ if config.auth.is_some() && config.url.is_none() => Err(ConfigError::Auth),
             _ if config.timeout.is_some_and(|it| it <= 0.0 || it > 86_400.0) => Err(ConfigError::Timeout),
             _ if config.protocol.as_deref().is_some_and(|it| it != "auto" && it != STATELESS) => {
                 Err(ConfigError::Protocol)
@@ -153,7 +173,9 @@ impl Config {
     }
 
     pub(crate) fn uses_oauth(&self) -> bool {
-        self.url.is_some() && !self.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
+        self.url.is_some()
+            && self.auth.is_none()
+            && !self.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
     }
 
     /// The command line, or the address without what may be a credential.

@@ -15,8 +15,15 @@ pub enum McpError {
     Disabled,
     #[error("it wants a sign-in. Run on the host: pi mcp login {0}")]
     NeedsLogin(String),
-    #[error("it has no sign-in: only an HTTP server with no Authorization header does")]
+    #[error("it has no sign-in: only an HTTP server with no `auth` and no Authorization header does")]
     NoLogin,
+    #[error(
+        "`cimd` needs a document of your own in `oauth.clientMetadataUrl`. The one on pi.dev names Pi, and Picket does \
+         not pose as another product"
+    )]
+    NoDocument,
+    #[error("its authorization server takes no client ID metadata documents. Set `oauth.clientRegistration` to auto")]
+    DocumentNotTaken,
     #[error("its `{key}` cannot be used: {cause}")]
     Value { key: String, cause: Box<McpError> },
     /// A value of the host's that this server may not have, and why.

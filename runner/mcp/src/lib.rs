@@ -5,6 +5,7 @@
 
 pub mod config;
 mod error;
+mod log;
 mod login;
 mod offer;
 mod paced;

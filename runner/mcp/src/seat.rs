@@ -11,6 +11,7 @@ use picket_policy::{Level, ZoneId};
 use picket_trust::keyring::Keyring;
 use picket_trust::network::ZoneNetwork;
 use secrecy::{ExposeSecret, SecretString};
+use url::Url;
 
 use crate::McpError;
 
@@ -41,6 +42,11 @@ pub struct Launch {
 pub trait Steward: Send + Sync {
     /// The value of an entry of `env` or `headers`.
     async fn resolve(&self, written: &str) -> Result<SecretString, McpError>;
+
+    /// A model provider's key, for the server at `url`.
+    async fn provider_key(&self, _provider: &str, _url: &Url) -> Result<SecretString, McpError> {
+        Err(McpError::Withheld("only a server in your own or the team's mcp.json can have `auth`".to_owned()))
+    }
 
     /// Readies the zone and the command, as for a package client that must download the server.
     async fn prepare(&self, launch: Launch) -> Launch {

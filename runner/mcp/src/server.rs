@@ -1,6 +1,7 @@
 //! One server: its state, its tools, and the way to call them. A dropped connection is made again by the next call.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Definition, Exposure};
+use crate::log::Log;
 use crate::login::Login;
 use crate::offer::{ServerTool, tools_of};
 use crate::session::{Session, Traces};
@@ -81,10 +83,12 @@ pub struct Report {
 
 impl Server {
     /// Connects in the background.
-    pub(crate) fn start(definition: Definition, seat: Seat, listener: Listener) -> Arc<Self> {
+    pub(crate) fn start(definition: Definition, seat: Seat, log: Option<PathBuf>, listener: Listener) -> Arc<Self> {
         let is_enabled = definition.config.is_enabled();
         let state = watch::Sender::new(if is_enabled { State::Connecting } else { State::Disabled });
-        let (known, connecting, traces, closed) = Default::default();
+        let log = log.map(|file| Log { file, server: definition.name.clone() });
+        let traces = Arc::new(Traces { log, ..Traces::default() });
+        let (known, connecting, closed) = Default::default();
         let server = Arc::new(Self { definition, seat, state, known, connecting, traces, listener, closed });
         if is_enabled {
             let (first, following) = (server.clone(), follow(Arc::downgrade(&server), server.traces.clone()));

@@ -1,6 +1,7 @@
 //! The servers of one folder: those of its `mcp.json` files, and those that extensions register.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use futures::future::join_all;
@@ -20,6 +21,7 @@ type Watcher = Arc<dyn Fn() + Send + Sync>;
 
 struct Shared {
     user: Arc<dyn User>,
+    log: Option<PathBuf>,
     roll: Mutex<Roll>,
     watcher: Mutex<Option<Watcher>>,
     told: Mutex<HashSet<String>>,
@@ -35,8 +37,9 @@ struct Roll {
 }
 
 impl Servers {
-    pub fn new(user: Arc<dyn User>) -> Self {
-        Self(Arc::new(Shared { user, roll: Mutex::default(), watcher: Mutex::default(), told: Mutex::default() }))
+    /// `log` is the file for what the servers log.
+    pub fn new(user: Arc<dyn User>, log: Option<PathBuf>) -> Self {
+        Self(Arc::new(Shared { user, log, roll: Mutex::default(), watcher: Mutex::default(), told: Mutex::default() }))
     }
 
     /// Calls `watcher` whenever the tools may have changed.
@@ -144,7 +147,12 @@ impl Servers {
             let is_same = |it: &Arc<Server>| it.definition == *definition && Arc::ptr_eq(&it.seat.handle, &seat.handle);
             let start = || {
                 let shared = Arc::downgrade(&self.0);
-                Server::start(definition.clone(), seat.clone(), Arc::new(move |server| heard(&shared, server)))
+                Server::start(
+                    definition.clone(),
+                    seat.clone(),
+                    self.0.log.clone(),
+                    Arc::new(move |server| heard(&shared, server)),
+                )
             };
             running.push(earlier.iter().position(is_same).map_or_else(start, |index| earlier.remove(index)));
         }

@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::config::Definition;
+use crate::log::Log;
 use crate::login::Login;
 use crate::paced::Paced;
 use crate::web::{MESSAGE_LIMIT, Refusal, Web};
@@ -42,6 +43,7 @@ pub(crate) struct Traces {
     pub tail: Mutex<Vec<u8>>,
     pub refusal: Arc<Mutex<Option<Refusal>>>,
     pub tools_changed: Notify,
+    pub log: Option<Log>,
 }
 
 pub(crate) struct Session {
@@ -67,6 +69,15 @@ impl ClientHandler for Client {
     async fn list_roots(&self, _: RequestContext<RoleClient>) -> Result<rmcp::model::ListRootsResult, ErrorData> {
         let roots: Vec<_> = self.folder.iter().map(|uri| json!({ "uri": uri })).collect();
         Ok(serde_json::from_value(json!({ "roots": roots })).unwrap_or_default())
+    }
+
+    #[expect(deprecated, reason = "servers of the earlier revisions send it")]
+    async fn on_logging_message(
+        &self,
+        said: rmcp::model::LoggingMessageNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
+        self.traces.log.iter().for_each(|log| log.write(&json!(said)));
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
@@ -110,7 +121,12 @@ impl Session {
             };
             let login = tokio::time::timeout(FIRST_ANSWER, login).await.map_err(within(FIRST_ANSWER))??.map(Arc::new);
             let headers = Arc::new(seat.values(&config.headers).await?);
-            let web = Web { seat: seat.clone(), headers, login, refusal: traces.refusal.clone() };
+            let provider = config.auth.as_ref().map(|auth| Arc::new((auth.provider.clone(), url.clone())));
+            if let Some(auth) = &config.auth {
+                // Asked here first, because rmcp would bury a refusal in its own errors.
+                seat.steward.provider_key(&auth.provider, url).await?;
+            }
+            let web = Web { seat: seat.clone(), headers, login, provider, refusal: traces.refusal.clone() };
             let setup = StreamableHttpClientTransportConfig::with_uri(url.as_str());
             let serving =
                 client.serve_with_lifecycle(Paced::new(StreamableHttpClientTransport::with_client(web, setup)), mode);

@@ -16,7 +16,9 @@ use picket_trust::network::{NetworkError, PrivatePath, ResponseBody};
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::auth::AuthorizationManager;
 use rmcp::transport::streamable_http_client::{StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse};
+use secrecy::ExposeSecret;
 use sse_stream::{Sse, SseStream};
+use url::Url;
 
 use crate::{McpError, Seat};
 
@@ -34,6 +36,8 @@ pub(crate) struct Web {
     pub seat: Seat,
     pub headers: Arc<BTreeMap<String, String>>,
     pub login: Option<Arc<AuthorizationManager>>,
+    /// The provider whose key is the bearer token, and the address that it is for.
+    pub provider: Option<Arc<(String, Url)>>,
     /// The last refusal, which rmcp would bury in its own errors.
     pub refusal: Arc<Mutex<Option<Refusal>>>,
 }
@@ -71,9 +75,14 @@ impl Web {
         let (mut waits, mut has_refreshed) = (RETRY_AFTER.iter().filter(|_| is_repeatable), false);
         loop {
             let mut request = request.clone();
-            if let Some(login) = &self.login
-                && let Ok(token) = login.get_access_token().await
-            {
+            let token = match (self.provider.as_deref(), &self.login) {
+                (Some((provider, url)), _) => {
+                    Some(self.seat.steward.provider_key(provider, url).await?.expose_secret().to_owned())
+                }
+                (None, Some(login)) => login.get_access_token().await.ok(),
+                (None, None) => None,
+            };
+            if let Some(token) = token {
                 request
                     .headers_mut()
                     .insert(AUTHORIZATION, format!("Bearer {token}").parse().map_err(http::Error::from)?);

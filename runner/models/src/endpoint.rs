@@ -10,10 +10,11 @@ use picket_outbound::Scrubber;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
+use url::Url;
 
 use crate::cloud::{self, Signer};
 use crate::secrets::Scrubbers;
-use crate::wire::{Api, Route, frames};
+use crate::wire::{Route, frames};
 use crate::{Failure, Headers, HttpRequest, Model, Transport, Variables};
 
 const BODY_LIMIT: usize = 128 << 20;
@@ -37,6 +38,8 @@ pub struct Credentials {
     pub bearer: bool,
     /// Set when the key is a bearer token for this header, and goes in no other.
     pub token_header: Option<&'static str>,
+    /// What Anthropic wants in `anthropic-beta` beside this kind of key.
+    pub beta: Option<&'static str>,
     /// What signs the request in place of a key.
     pub signer: Option<Signer>,
     /// The user's own, which name Azure's deployments.
@@ -65,7 +68,7 @@ pub struct Answer {
 }
 
 impl Endpoint {
-    /// Posts `body` to the inference route of `model`. No other route can be reached through an endpoint.
+    /// Posts `body` to the inference route of `model`. No other crate can choose another route.
     pub async fn post(
         &self,
         model: &Model,
@@ -73,12 +76,34 @@ impl Endpoint {
         headers: &Headers,
         mut body: Value,
     ) -> Result<Answer, Failure> {
-        named_models(&body).chain([model.id.as_str()]).try_for_each(|id| (self.check)(id))?;
+        self.check_models(model, &body)?;
         let mut url = route.url(model)?;
         cloud::azure::address_deployment(model, &self.credentials.variables, &mut url, &mut body);
+        self.send(model, url, self.credentials.headers(route.api.key_header(), headers)?, body).await
+    }
+
+    /// Posts `body` to `route` beneath the address of a decision or image model.
+    pub(crate) async fn post_task(
+        &self,
+        model: &Model,
+        route: &'static str,
+        headers: &Headers,
+        body: Value,
+    ) -> Result<Answer, Failure> {
+        self.check_models(model, &body)?;
+        let mut url = model.url().map_err(|error| Failure::fatal(error.to_string()))?;
+        url.set_path(&format!("{}/{route}", url.path().trim_end_matches('/')));
+        self.send(model, url, self.credentials.headers(None, headers)?, body).await
+    }
+
+    fn check_models(&self, model: &Model, body: &Value) -> Result<(), Failure> {
+        named_models(body).chain([model.id.as_str()]).try_for_each(|id| (self.check)(id))
+    }
+
+    async fn send(&self, model: &Model, url: Url, headers: HeaderMap, body: Value) -> Result<Answer, Failure> {
         let mut request = HttpRequest {
             url,
-            headers: self.headers(route.api, headers)?,
+            headers,
             body: serde_json::to_vec(&body).map_err(|error| Failure::fatal(error.to_string()))?.into(),
         };
         drop(body);
@@ -110,17 +135,20 @@ impl Endpoint {
         let scrubber = if (200..300).contains(&response.status) { answers } else { errors.clone() };
         Ok(Answer { status: response.status, headers, body: scrubbed(body, scrubber), errors })
     }
+}
 
-    fn headers(&self, api: Api, public: &Headers) -> Result<HeaderMap, Failure> {
+impl Credentials {
+    /// `key_header` is the API's own header for a bare key.
+    pub(crate) fn headers(&self, key_header: Option<&str>, public: &Headers) -> Result<HeaderMap, Failure> {
         let mut headers = HeaderMap::new();
         for (name, value) in public {
             set(&mut headers, name, value)?;
         }
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        if let Some(key) = &self.credentials.key {
+        if let Some(key) = &self.key {
             let key = key.expose_secret();
-            let Credentials { bearer, token_header, .. } = self.credentials;
-            let bare = api.key_header().filter(|_| token_header.is_none());
+            let Credentials { bearer, token_header, .. } = *self;
+            let bare = key_header.filter(|_| token_header.is_none());
             if let Some(name) = bare {
                 set(&mut headers, name, key)?;
             }
@@ -128,8 +156,13 @@ impl Endpoint {
                 set(&mut headers, token_header.unwrap_or(AUTHORIZATION.as_str()), &format!("Bearer {key}"))?;
             }
         }
-        for (name, value) in &self.credentials.headers {
+        for (name, value) in &self.headers {
             set(&mut headers, name, value.expose_secret())?;
+        }
+        if let Some(beta) = self.beta {
+            let others = headers.get("anthropic-beta").and_then(|others| others.to_str().ok());
+            let all = others.map_or_else(|| beta.to_owned(), |others| format!("{others},{beta}"));
+            set(&mut headers, "anthropic-beta", &all)?;
         }
         Ok(headers)
     }

@@ -8,6 +8,7 @@ mod content;
 mod endpoint;
 mod failure;
 mod json;
+pub mod llama;
 pub mod login;
 mod message;
 mod model;
@@ -31,7 +32,7 @@ pub use message::{
     AssistantMessage, BashExecutionMessage, BranchSummaryMessage, CompactionSummaryMessage, CustomMessage, Message,
     StopReason, ToolResultMessage, UserMessage, now_ms,
 };
-pub use model::{BadBaseUrl, ImageLimits, Modality, Model};
+pub use model::{BadBaseUrl, ImageLimits, Modality, Model, ModelKind};
 pub use request::{CacheRetention, Headers, Options, Request, RequestHooks};
 pub use secrets::looks_random;
 pub use system::{SystemMessage, Tool, ToolReference};

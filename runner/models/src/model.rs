@@ -16,6 +16,17 @@ pub enum Modality {
     Image,
 }
 
+/// What a model is for: Pi's `type`. Models of different kinds may share an id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ModelKind {
+    #[default]
+    Chat,
+    /// A decision model.
+    Classifier,
+    Image,
+}
+
 /// Pi's `Model`. It holds no key and no configured header, so it may be shown to a zone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -102,6 +113,10 @@ impl Model {
 
     pub fn is(&self, provider: &str, id: &str) -> bool {
         self.provider == provider && self.id == id
+    }
+
+    pub fn kind(&self) -> ModelKind {
+        self.extra.get("type").and_then(|kind| ModelKind::deserialize(kind).ok()).unwrap_or_default()
     }
 
     pub fn url(&self) -> Result<Url, BadBaseUrl> {

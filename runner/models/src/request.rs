@@ -32,6 +32,10 @@ pub struct Options {
     /// The model's own limit by default.
     pub max_tokens: Option<u64>,
     pub temperature: Option<f64>,
+    /// `auto`, `none` or `any`, or the API's own form.
+    pub tool_choice: Option<Value>,
+    /// Laid over the model's `samplingParams`.
+    pub sampling: Option<Value>,
     /// `$PI_CACHE_RETENTION`, or short, by default.
     pub cache_retention: Option<CacheRetention>,
     /// Lets the provider route a session's requests to one cache.

@@ -1,6 +1,5 @@
 //! How a request reaches a provider.
 
-use std::error::Error;
 use std::time::Duration;
 use std::{env, fs, io};
 
@@ -8,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use picket_outbound::Proxies;
+use picket_outbound::{Proxies, root_cause};
 use reqwest::header::HeaderMap;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, ClientBuilder, Method, Proxy};
@@ -153,8 +152,4 @@ fn extra_authorities() -> Result<Vec<Certificate>, Failure> {
     fs::read(&path).and_then(|pem| Certificate::from_pem_bundle(&pem).map_err(io::Error::other)).map_err(|error| {
         Failure::fatal(format!("{} cannot be read: {error}. Correct NODE_EXTRA_CA_CERTS", path.display()))
     })
-}
-
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
 }

@@ -65,6 +65,9 @@ pub struct Prices {
     pub cache_read: f64,
     #[serde(serialize_with = "number")]
     pub cache_write: f64,
+    /// For the part of the output that is images.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_output: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tiers: Vec<PriceTier>,
 }
@@ -77,6 +80,12 @@ pub struct PriceTier {
     pub input_tokens_above: u64,
     #[serde(flatten)]
     pub prices: Prices,
+}
+
+impl Prices {
+    pub fn is_free(&self) -> bool {
+        self.input.max(self.output).max(self.image_output.unwrap_or(0.0)) <= 0.0
+    }
 }
 
 impl Usage {
@@ -102,7 +111,9 @@ impl Usage {
         let price = |rate: f64, tokens: u64| rate / 1e6 * tokens as f64;
         let long_write = self.cache_write_1h.unwrap_or(0).min(self.cache_write);
         let input = price(prices.input, self.input);
-        let output = price(prices.output, self.output);
+        let drawn = self.extra.get("imageOutput").and_then(|tokens| tokens.as_u64()).unwrap_or(0).min(self.output);
+        let output =
+            price(prices.output, self.output - drawn) + price(prices.image_output.unwrap_or(prices.output), drawn);
         let cache_read = price(prices.cache_read, self.cache_read);
         let cache_write =
             price(prices.cache_write, self.cache_write - long_write) + price(prices.input * 2.0, long_write);

@@ -12,8 +12,8 @@ pub struct Variables {
 }
 
 /// The variables that move a provider. The last names an account, and is needed where nothing else gives an address.
-const ADDRESSES: [&str; 3] =
-    ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AZURE_OPENAI_BASE_URL", "AZURE_OPENAI_RESOURCE_NAME"];
+const ADDRESSES: [&str; 4] =
+    ["LLAMA_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AZURE_OPENAI_BASE_URL", "AZURE_OPENAI_RESOURCE_NAME"];
 
 impl Variables {
     pub fn new(own: impl IntoIterator<Item = (String, String)>) -> Self {
@@ -23,7 +23,7 @@ impl Variables {
     /// Less those that would send the provider's requests to an address of the user's choice.
     #[must_use]
     pub fn without_addresses(self, has_base_url: bool) -> Self {
-        Self { ignored: if has_base_url { &ADDRESSES } else { &ADDRESSES[..2] }, ..self }
+        Self { ignored: if has_base_url { &ADDRESSES } else { &ADDRESSES[..3] }, ..self }
     }
 
     /// An empty variable counts as unset.

@@ -162,6 +162,11 @@ impl State {
     async fn end(&mut self) {
         let unrecorded = "This prompt's changes are not recorded yet";
         if let Some((open, ground)) = self.staged.as_ref().and_then(|it| Some((it.staged.upgrade()?, it))) {
+            if !ground.warden.sandbox.is_stopped()
+                && let Err(error) = ground.warden.sandbox.backend().collect().await
+            {
+                self.warn(format!("{unrecorded}: {error}. The next prompt tries again."));
+            }
             match block_in_place(|| open.take_changed(&self.paths)) {
                 Ok(files) => self.log(ground, &files),
                 Err(error) => self.warn(format!("{unrecorded}: {error}")),

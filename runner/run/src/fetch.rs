@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use picket_agent::packages::{Locked, Owner, Package, Remote, is_commit};
+use picket_agent::settings::SettingsStore;
 use picket_image::link::CallError;
 use picket_image::process::{self, Command};
 use picket_image::{ZoneHandle, ZoneUnavailable};
@@ -20,7 +21,6 @@ use tokio::io::AsyncReadExt;
 use url::Url;
 
 use crate::error::{Result, RunError};
-use crate::ground::open_sandbox;
 use crate::run::Setting;
 
 /// Where a zone has the folder that it fills.
@@ -43,12 +43,13 @@ git -c credential.helper="$helper" -c advice.detachedHead=false clone --quiet --
 git rev-parse HEAD > .git/picket-commit
 "#;
 
-/// Takes the default registry without its scheme, then npm's arguments.
+/// Takes the default registry without its scheme, then a command that runs npm. A wrapper that the image lacks is left out.
 const NPM: &str = r#"
 [ -z "$NPM_TOKEN" ] || echo "$1:_authToken=$NPM_TOKEN" > ~/.npmrc
 shift
 [ -e package.json ] || echo '{ "name": "pi-extensions", "private": true }' > package.json
-exec npm "$@" --legacy-peer-deps --no-audit --no-fund --no-update-notifier --fetch-retries=1 --loglevel=error
+command -v "$1" >/dev/null || { until [ "${1##*/}" = npm ]; do shift; done; shift; set -- npm "$@"; }
+exec "$@" --legacy-peer-deps --no-audit --no-fund --no-update-notifier --fetch-retries=1 --loglevel=error
 "#;
 
 #[derive(Debug, thiserror::Error)]
@@ -91,6 +92,7 @@ struct Fetcher<'a> {
     sandbox: Sandbox,
     egress: Egress,
     package: &'a Package,
+    npm: Vec<String>,
 }
 
 impl Setting {
@@ -126,7 +128,7 @@ impl Setting {
             // The user's npm packages share their dependencies, so only npm knows what can go.
             Remote::Npm { name, .. } if package.shares_store(&self.paths) => {
                 let fetcher = Fetcher::open(self, package, workspace, policy).await?;
-                let arguments = ["", "uninstall", name, "--offline", "--ignore-scripts"];
+                let arguments = ["", "npm", "uninstall", name, "--offline", "--ignore-scripts"];
                 let removed = async {
                     let _lock = lock(&package.store).await?;
                     fetcher.step(&package.store, &[], NPM, &arguments).await
@@ -175,9 +177,13 @@ impl<'a> Fetcher<'a> {
             package.owner == Owner::Review { of_project: true } && matches!(package.remote, Remote::Git { .. });
         let policy =
             if is_restricted(package) || is_strangers_host { policy.clone().ephemeral() } else { policy.clone() };
-        let sandbox = open_sandbox(run, &policy).await?;
+        // A lock, a review and a project's limits rest on npm's own arguments.
+        let is_own = matches!(package.owner, Owner::User | Owner::ThisRun);
+        let settings = SettingsStore::load(&run.paths, None)?.get();
+        let npm = settings.npm_command().filter(|_| is_own).map_or_else(|| vec!["npm".to_owned()], <[_]>::to_vec);
+        let (sandbox, _) = run.open_sandbox(&policy, workspace).await?;
         let egress = Egress::new(&run.paths, workspace, Live::new(policy), &run.audit, &run.approvals);
-        Ok(Self { run, sandbox, egress, package })
+        Ok(Self { run, sandbox, egress, package, npm })
     }
 
     async fn install(&self) -> Result<(), FetchError> {
@@ -245,7 +251,7 @@ impl<'a> Fetcher<'a> {
             let default = self.step(folder, &[], script, &[]).await?;
             registries.insert("registry".to_owned(), default.trim().parse()?);
         }
-        let mut arguments: Vec<_> = arguments.iter().map(|&argument| argument.to_owned()).collect();
+        let mut arguments: Vec<_> = self.npm.iter().cloned().chain(arguments.iter().map(|&it| it.to_owned())).collect();
         arguments.extend(registries.iter().map(|(key, url)| format!("--{key}={url}")));
         if self.package.owner == Owner::Team {
             arguments.extend(PORTABLE_LOCK.map(str::to_owned));
@@ -278,7 +284,7 @@ impl<'a> Fetcher<'a> {
             Owner::User | Owner::ThisRun | Owner::Team | Owner::Review { .. } => ZoneId::USER,
         };
         let mut spec = ZoneSpec::new(zone, Home::Ephemeral);
-        spec.mounts.push(Mount::following(folder, Access::Write)?.at(FOLDER));
+        spec.mounts.push(Mount::draft(folder, Access::Write)?.at(FOLDER));
         let network = self.egress.for_install(zone, hosts.collect::<Result<_, Invalid>>()?);
         let zone = self.sandbox.start(spec, vec![network]);
 
@@ -298,6 +304,8 @@ impl<'a> Fetcher<'a> {
         });
         let exit = exit.await.map_err(|_| FetchError::Slow)??;
         zone.stop("its work is done");
+        self.sandbox.buried().await?;
+        self.sandbox.backend().collect().await?;
         let output = files::decode(&tail);
         if exit.code != 0 {
             return Err(FetchError::Failed { code: exit.code, output: output.trim_end().to_owned() });

@@ -19,4 +19,9 @@ pub struct Front {
 pub trait ImageOffer: Send + Sync {
     /// Offers to build the missing image, and returns whether it was built.
     async fn offer(&self, engine: &Engine, paths: &Paths, image: &ImageSpec) -> Result<bool, SandboxError>;
+
+    /// Whether the user has seen to what kept the engine from answering, and wants another try.
+    async fn retries(&self, _problem: &SandboxError) -> bool {
+        false
+    }
 }

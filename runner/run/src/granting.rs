@@ -13,6 +13,7 @@ use picket_trust::user::{Notice, Question, Severity, Topic};
 
 use crate::error::{Result, RunError};
 use crate::plan::{Depth, Plan};
+use crate::warden::Uses;
 use crate::{Run, Site};
 
 /// From here on are the ports that the kernel picks, as for a test's own server.
@@ -64,7 +65,14 @@ impl Run {
 /// Offers to publish each port on which a server of the tools zone has begun to listen.
 pub(crate) async fn offer_ports(run: Weak<Run>, site: Weak<Site>) -> Option<()> {
     let (mut seen, mut offered) = (Vec::new(), BTreeSet::new());
+    // What to wait for, and whether nothing but a use of the zone can start a server.
+    let mut next: Option<(Uses, bool)> = None;
     while offered.len() < MOST_OFFERS {
+        match next.take() {
+            Some((mut uses, true)) => uses.next().await,
+            Some((mut uses, false)) => uses.next_or_later().await,
+            None => {}
+        }
         tokio::time::sleep(Duration::from_secs(1)).await;
         let (run, site) = (run.upgrade()?, site.upgrade()?);
         let Some(ground) = site.here.ground() else { continue };
@@ -76,10 +84,14 @@ pub(crate) async fn offer_ports(run: Weak<Run>, site: Weak<Site>) -> Option<()> 
                 && published.iter().all(|it| it.zone != *port)
                 && !policy.locks.contains_key(&Table::Network)
         };
-        let listening = ground.warden.census_of(ZoneId::TOOLS).await.ports.into_iter().filter(is_new).collect();
+        let (uses, is_settled) = (ground.warden.uses(), ground.warden.is_settled());
+        let census = ground.warden.census_of(ZoneId::TOOLS).await;
+        let is_still = is_settled && census.as_ref().is_some_and(|census| census.processes.is_empty());
+        let listening = census.unwrap_or_default().ports.into_iter().filter(is_new).collect();
         // One that is gone again within a second was no server for the user.
         let before = std::mem::replace(&mut seen, listening);
         let Some(port) = seen.iter().copied().find(|port| before.contains(port) && offered.insert(*port)) else {
+            next = seen.iter().all(|port| offered.contains(port)).then_some((uses, is_still));
             continue;
         };
         let question = Question {

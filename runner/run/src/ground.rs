@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use picket_policy::{Access, Policy, ZoneId, ZoneView};
+use picket_policy::{Access, ZoneId, ZoneView};
 use picket_sandbox::workspace::{self, Mounted};
-use picket_sandbox::{Docker, Engine, ImageSpec, Sandbox, SandboxError, Settings, ZoneHook, ZoneSpec};
+use picket_sandbox::{Sight, ZoneHook, ZoneSpec};
 use picket_trust::audit::Event;
 use picket_trust::view::View;
 use tokio::task::block_in_place;
@@ -32,14 +32,16 @@ impl Ground {
     pub async fn open(setting: &Setting, site: &Site, plan: &Plan) -> Result<Self> {
         let (Setting { paths, audit, front, options, .. }, view) = (setting, plan.view());
         // Opening the sandbox removes the containers of crashed runs, so their last checks can follow.
-        let sandbox = open_sandbox(setting, view.policy()).await?;
+        let (sandbox, sight) = setting.open_sandbox(view.policy(), view.root().root()).await?;
         let prepared = block_in_place(|| {
             let image = sandbox.backend().image();
             audit.record(Event::Image { name: image.name.clone(), digest: image.id.clone() })?;
             workspace::recover(paths)?;
             OwnCode(paths).expose(view)?;
             let is_staged = view.policy().is_staged() && matches!(site.purpose, Purpose::Agent | Purpose::Shell);
-            let staged = is_staged.then(|| setting.open_stage(plan)).transpose()?;
+            // Where the workspace itself cannot be mounted, any other run reads a stage of it.
+            let is_copied = is_staged || sight == Sight::Far || workspace::crowding(view)?.is_some();
+            let staged = is_copied.then(|| setting.open_stage(plan, is_staged)).transpose()?;
             let stage = staged.iter().flat_map(|open| open.staged.folders.clone()).collect();
             let (policy, user) = (site.policy.clone(), front.user.clone());
             let setup = workspace::Setup { view, policy, paths, ephemeral: options.ephemeral, stage, audit, user };
@@ -49,7 +51,7 @@ impl Ground {
             sandbox.close().await.ok();
         }
         let (mounted, staged) = prepared?;
-        let stage = staged.as_ref().map(|open| open.staged.name.clone());
+        let stage = staged.as_ref().filter(|_| view.policy().is_staged()).map(|open| open.staged.name.clone());
         let warden = Arc::new(Warden::new(sandbox, mounted, front.user.clone()));
         let pauses = site.purpose == Purpose::Agent && !view.extent().writable.0.is_empty();
         let (watcher, prompts) = (warden.clone(), pauses.then(|| site.here.checkpoints.prompts.clone()));
@@ -103,27 +105,12 @@ impl Ground {
         let _ = self.warden.wake().await;
         // On failure the reaper takes over: the last check must wait until no container is left.
         sandbox.stop().await?;
-        block_in_place(|| {
-            mounted.finish()?;
-            let concluded = OwnCode(&setting.paths).conclude(&self.view);
-            sandbox.backend().release()?;
-            concluded
-        })
+        let collected = sandbox.backend().collect().await;
+        block_in_place(|| mounted.finish())?;
+        let concluded = block_in_place(|| OwnCode(&setting.paths).conclude(&self.view));
+        // Releasing would delete the only copy of what has not come back.
+        collected?;
+        sandbox.backend().release().await?;
+        concluded
     }
-}
-
-/// Offers to build a missing image.
-pub(crate) async fn open_sandbox(Setting { paths, front, .. }: &Setting, policy: &Policy) -> Result<Sandbox> {
-    let program = std::env::current_exe().map_err(RunError::NoProgram)?;
-    let open = || Docker::open(Settings { paths, policy: &policy.sandbox, program: program.clone() });
-    let backend = match open().await {
-        Err(missing @ SandboxError::ImageMissing { .. }) => {
-            if !front.images.offer(&Engine::connect(paths)?, paths, &ImageSpec::of(&policy.sandbox)).await? {
-                return Err(missing.into());
-            }
-            open().await?
-        }
-        opened => opened?,
-    };
-    Ok(Sandbox::new(backend, front.user.clone()))
 }

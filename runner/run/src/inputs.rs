@@ -36,6 +36,13 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
+    /// No code and no decision, under the tightest policy of `place`.
+    pub fn bare(setting: &Setting, place: Place, settings: SettingsStore) -> Result<Self> {
+        let (policy, (decisions, user_code, team_code)) = (place.policy(&[])?, Default::default());
+        let view = place.workspace.view(policy.clone(), &setting.paths)?;
+        Ok(Self { place, decisions, policy, view, settings, user_code, team_code, team_revision: None, reading: 0 })
+    }
+
     /// As far as no project has a say: the tightest policy, and the user's and the team's code.
     pub async fn before_trust(setting: &Setting, mut place: Place, earlier: Option<&Self>) -> Result<Self> {
         let (paths, user) = (&setting.paths, &*setting.front.user);

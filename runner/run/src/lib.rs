@@ -7,6 +7,7 @@ mod briefing;
 mod checkpoints;
 mod defaults;
 mod edits;
+mod engines;
 mod error;
 mod fetch;
 mod front;

@@ -242,6 +242,8 @@ impl Plan {
         let level = project.map_or(Level::Trusted, project::Resources::level);
         let (policy, limits) = (self.policy().inside(zone), self.policy().limits_of(zone));
         let is_trusted = level == Level::Trusted;
+        let is_early =
+            zone.tier == Tier::User && self.inputs.place.folders.iter().any(|it| it.restrictions.present.is_some());
         let home = match (zone.tier, project) {
             _ if setting.options.ephemeral => Home::Ephemeral,
             (Tier::User, _) => Home::Shared,
@@ -260,7 +262,7 @@ impl Plan {
             mounts: Vec::new(),
             links: Vec::new(),
             variables: policy.sandbox.env.iter().filter(|_| is_trusted).map(|name| name.value.to_string()).collect(),
-            network: if is_trusted { Outfit::of(&policy) } else { Outfit::default() },
+            network: if is_trusted { Outfit::of(&policy).ready_for_requests(is_early) } else { Outfit::default() },
             code_digest: project.map(|project| project.digest().to_owned()),
         }
     }

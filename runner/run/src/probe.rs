@@ -1,7 +1,6 @@
 //! Loads a project's extensions, and nothing else, to see what they register.
 
 use picket_agent::extensions::{Occasion, Summary};
-use picket_agent::resources::Code;
 use picket_agent::settings::SettingsStore;
 use picket_policy::Level;
 use picket_trust::project::Project;
@@ -23,18 +22,8 @@ impl Run {
         if decision.resources().is_none() {
             return Ok(Vec::new());
         }
-        let policy = place.policy(&[])?;
-        let inputs = Inputs {
-            view: place.workspace.view(policy.clone(), &self.paths)?,
-            settings: SettingsStore::load(&self.paths, None)?,
-            decisions: vec![decision],
-            user_code: Code::default(),
-            team_code: Code::default(),
-            team_revision: None,
-            reading: 0,
-            place,
-            policy,
-        };
+        let inputs =
+            Inputs { decisions: vec![decision], ..Inputs::bare(self, place, SettingsStore::load(&self.paths, None)?)? };
         let plan = Plan::of(self, inputs, Depth::Whole)?;
         if plan.zones.values().all(|zone| zone.code.files.is_empty()) {
             plan.warnings.into_iter().for_each(|text| self.front.user.warn(picket_trust::user::Topic::General, text));

@@ -56,6 +56,11 @@ impl Change<'_> {
         }
 
         self.seat_servers(&plan).await;
+        if site.purpose == Purpose::Agent
+            && let Err(failure) = site.parts.inference.discover_llama_models().await
+        {
+            self.setting.front.user.warn(Topic::General, failure.message);
+        }
         self.note_gates();
         let absent = site.gates.lock().absent(&plan, &extensions.loaded());
         let broken = absent.broken.iter().map(|gate| format!("the gate {} did not load", gate.display()));
@@ -169,7 +174,7 @@ impl Change<'_> {
             if old.view.is(plan.view()) {
                 return Ok(old);
             }
-            let ended = old.warden.census_of(ZoneId::TOOLS).await.processes;
+            let ended = old.warden.census_of(ZoneId::TOOLS).await.unwrap_or_default().processes;
             old.warden.sandbox.renew("the sandbox's policy has changed");
             if !ended.is_empty() {
                 self.setting
@@ -260,7 +265,8 @@ impl Change<'_> {
         }
         let passed = grants.variables.iter().filter(|name| !self.site.parts.inference.is_key_variable(name));
         let env = passed.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))).collect();
-        let zone = Arc::new(ground.zone(plan, id, grants, env, self.site.egress.for_zone(id, grants.level)));
+        let zone =
+            Arc::new(ground.zone(plan, id, grants, env, self.site.egress.for_zone(id, grants.level, &grants.network)));
         let replaced = self.applied.zones.insert(id, Slot { grants: grants.clone(), zone: zone.clone(), reading });
         (zone, replaced.map(|slot| slot.zone), false)
     }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use picket_agent::extensions::{Hook, Occasion, Summary};
 use picket_agent::host_files::HostFiles;
 use picket_agent::packages::{Owner, Package, Remote};
-use picket_agent::resources::{CODEMODE, Code, TOOL_SEARCH};
+use picket_agent::resources::{CODEMODE, TOOL_SEARCH};
 use picket_agent::session::SessionStore;
 use picket_agent::settings::SettingsStore;
 use picket_agent::tools::BUILT_IN;
@@ -149,18 +149,7 @@ impl Run {
     ) -> Result<(Vec<Summary>, Vec<String>, Vec<String>)> {
         let mut place = self.place(workspace)?;
         (place.base, place.profile, place.folders) = (place.base.for_probe(), None, Vec::new());
-        let policy = place.policy(&[])?;
-        let mut inputs = Inputs {
-            view: place.workspace.view(policy.clone(), &self.paths)?,
-            settings: SettingsStore::blank(&self.paths)?,
-            decisions: Vec::new(),
-            user_code: Code::default(),
-            team_code: Code::default(),
-            team_revision: None,
-            reading: 0,
-            place,
-            policy,
-        };
+        let mut inputs = Inputs::bare(self, place, SettingsStore::blank(&self.paths)?)?;
         let (store, folder) = (reviewed.store.clone(), reviewed.store.root().join(&reviewed.folder));
         inputs.user_code =
             inputs.load(self, None, |loader| Ok(loader.package_code(store, &folder, &reviewed.review.source)?))?;

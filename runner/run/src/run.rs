@@ -14,7 +14,7 @@ use picket_agent::resources::ResourceFlags;
 use picket_agent::settings::SettingsStore;
 use picket_image::ZoneHandle;
 use picket_policy::{Budget, Grant, Level, Published, WorkspaceMode, ZoneId};
-use picket_sandbox::Container;
+use picket_sandbox::{Container, SandboxError};
 use picket_trust::approval::Approvals;
 use picket_trust::audit::Audit;
 use picket_trust::paths::Paths;
@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::checkpoints::Left;
+use crate::engines::Engines;
 use crate::error::{Result, RunError};
 use crate::gates::KnownGates;
 use crate::granting::offer_ports;
@@ -62,6 +63,7 @@ pub struct Setting {
     pub(crate) approvals: Approvals,
     /// What the user has allowed for the session, each with its workspace.
     pub(crate) grants: Mutex<Vec<(PathBuf, Grant)>>,
+    pub(crate) engines: Engines,
     pub(crate) stages: Stages,
     pub(crate) left: Arc<Mutex<Left>>,
     first_folder: OnceLock<PathBuf>,
@@ -88,8 +90,14 @@ impl Setting {
             self.grants.lock().iter().filter(|(of, _)| of == root).map(|(_, grant)| grant.clone()).collect();
         place.base.sandbox.guarded = self.trust.edits.folders();
         let base = place.base.with_session_grants(&grants, &self.paths.home);
-        let base = if self.is_interactive() { base.interactive() } else { base };
-        place.base = if self.options.stage.is_some() || self.stages.is_chosen(root) { base.staged() } else { base };
+        place.base = if self.is_interactive() { base.interactive() } else { base };
+        self.staged_if_chosen(place)
+    }
+
+    fn staged_if_chosen(&self, mut place: Place) -> Place {
+        if self.options.stage.is_some() || self.stages.is_chosen(place.workspace.root.root()) {
+            place.base = place.base.staged();
+        }
         place
     }
 
@@ -132,6 +140,7 @@ impl Run {
             paths: paths.clone(),
             first_folder: OnceLock::new(),
             grants: Mutex::default(),
+            engines: Engines::default(),
             stages: Stages::default(),
             left: Arc::default(),
             options,
@@ -197,6 +206,9 @@ impl Run {
         let site = self.site().ok_or(RunError::Over)?;
         let earlier = site.plan();
         let place = earlier.inputs.carry_into(self.place(earlier.cwd())?)?;
+        // A failure comes again when the zones start, after the new policy has taken effect.
+        self.stage_if_far(&place).await.ok();
+        let place = self.staged_if_chosen(place);
         let mut opened = Some(site.clone());
         let planned = self.gather(place.clone(), Occasion::Reload, site.purpose, &mut opened).await;
         let error = match planned {
@@ -230,8 +242,10 @@ impl Run {
         self.withdrawal.lock().take();
         self.following.lock().take();
         self.site.lock().take();
-        self.close_all_but(None).await?;
-        tokio::task::block_in_place(|| self.leave_stages())
+        match self.close_all_but(None).await {
+            unfinished @ Err(RunError::Sandbox(SandboxError::Uncollected { .. })) => unfinished,
+            closed => closed.and(tokio::task::block_in_place(|| self.leave_stages())),
+        }
     }
 
     /// Runs `work`, and closes the run however that ends.
@@ -244,12 +258,14 @@ impl Run {
     async fn enter(&self, cwd: &Path, occasion: Occasion, purpose: Purpose) -> Result<Option<Arc<Site>>> {
         let mut opened = None;
         let entered = async {
-            let mut place = self.place(cwd)?;
+            let place = self.place(cwd)?;
+            if matches!(purpose, Purpose::Agent | Purpose::Shell) {
+                self.stage_if_far(&place).await?;
+            }
             if (purpose, occasion) == (Purpose::Agent, Occasion::Startup) {
                 self.offer_stage_if_shared(&place).await;
-                place.base =
-                    if self.stages.is_chosen(place.workspace.root.root()) { place.base.staged() } else { place.base };
             }
+            let place = self.staged_if_chosen(place);
             let plan = self.gather(place, occasion, purpose, &mut opened).await?;
             let has_code =
                 |zone: &crate::ZonePlan| zone.role == crate::plan::Role::Whole && !zone.code.files.is_empty();
@@ -283,7 +299,10 @@ impl Run {
         let earlier = earlier.as_ref().map(|plan| &plan.inputs);
         let is_live = place.base.sandbox.workspace.value == WorkspaceMode::Write;
         self.trust.edits.offer(is_live && occasion == Occasion::Reload);
-        let inputs = Inputs::before_trust(self, place, earlier).await?;
+        let mut inputs = Inputs::before_trust(self, place, earlier).await?;
+        if matches!(purpose, Purpose::Agent | Purpose::Shell) && self.stage_if_crowded(&inputs.view)? {
+            inputs = inputs.with(self, self.staged_if_chosen(inputs.place.clone()), Vec::new(), None)?;
+        }
         let mut failure = None;
         let handler = async {
             if inputs.user_code.files.is_empty() {

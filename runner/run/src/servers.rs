@@ -179,6 +179,14 @@ impl Steward for HostSteward {
         Ok(value::expand(written, |name| self.variable(name).ok())?)
     }
 
+    async fn provider_key(&self, provider: &str, url: &url::Url) -> Result<SecretString, McpError> {
+        if let Some(bar) = self.bar(&self.policy.get()) {
+            return Err(McpError::Withheld(format!("{bar}, so its `auth` gets no key")));
+        }
+        let key = self.inference.key_at(provider, &url.origin().ascii_serialization()).await;
+        key.map_err(|failure| McpError::Withheld(failure.message))
+    }
+
     async fn prepare(&self, mut launch: Launch) -> Launch {
         for text in
             launch.args.iter_mut().chain([&mut launch.program, &mut launch.cwd]).filter(|it| it.starts_with("~/"))

@@ -94,7 +94,7 @@ impl Site {
             ledger: setting.ledger.clone(),
         })?;
         let (queue, tools) = (MutationQueue::default(), Arc::<ToolsSlot>::default());
-        let mcp = Servers::new(front.user.clone());
+        let mcp = Servers::new(front.user.clone(), (!setting.options.ephemeral).then(|| paths.agent.join("mcp.log")));
         let extensions = Extensions::new(extensions::Setup {
             cwd: cwd.to_owned(),
             workspace: root.to_owned(),
@@ -148,7 +148,7 @@ impl Site {
     /// What the zone says that it runs.
     pub async fn census(&self, zone: ZoneId) -> Census {
         let Some(ground) = self.here.ground() else { return Census::default() };
-        ground.warden.census_of(zone).await
+        ground.warden.census_of(zone).await.unwrap_or_default()
     }
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use picket_changes::{Changes, Scope, StageState, Staged};
 use picket_policy::WorkspaceMode;
-use picket_sandbox::workspace::{Workspace, is_in_use};
+use picket_sandbox::workspace::{Workspace, crowding, is_in_use};
+use picket_sandbox::{SandboxError, Sight};
 use picket_trust::files::{Beneath, FileError};
 use picket_trust::paths::Paths;
 use picket_trust::tree::printable;
@@ -15,7 +16,7 @@ use picket_trust::user::{Notice, Question, Severity, Topic};
 use picket_trust::view::View;
 
 use crate::Place;
-use crate::error::Result;
+use crate::error::{Result, RunError};
 use crate::plan::Plan;
 use crate::run::Setting;
 
@@ -33,6 +34,7 @@ pub(crate) struct Opened {
     /// The workspace as a live run has it.
     live: View,
     is_unnamed: bool,
+    is_for_work: bool,
     /// As of the last prompt's end.
     state: Mutex<StageState>,
 }
@@ -77,10 +79,34 @@ impl Setting {
         self.stages.chosen.lock().get(workspace).cloned().flatten().or_else(|| self.options.stage.clone().flatten())
     }
 
-    /// Makes the stage, if need be. Blocks.
-    pub(crate) fn open_stage(&self, plan: &Plan) -> Result<Arc<Opened>> {
+    /// An engine that cannot see the workspace gets a staged run. Trouble with the engine is reported when a zone needs
+    /// it, but an image is not offered twice.
+    pub(crate) async fn stage_if_far(&self, place: &Place) -> Result<()> {
+        let root = place.workspace.root.root();
+        match self.engine(&place.base, root).await {
+            Ok((_, Sight::Far)) if place.base.sandbox.workspace.value == WorkspaceMode::Write => {
+                self.stages.choose(root, self.stage_name_of(root));
+                Ok(())
+            }
+            Err(missing @ RunError::Sandbox(SandboxError::ImageMissing { .. })) => Err(missing),
+            _ => Ok(()),
+        }
+    }
+
+    /// A zone can make any number of files that must be hidden, and that must not keep the user out. Says whether the
+    /// run is staged from now on. Blocks.
+    pub(crate) fn stage_if_crowded(&self, view: &View) -> Result<bool> {
+        let is_live = view.policy().sandbox.workspace.value == WorkspaceMode::Write;
+        let Some(crowding) = crowding(view)?.filter(|_| is_live) else { return Ok(false) };
+        self.front.user.warn(Topic::Sandbox, format!("This run is staged, since {crowding}."));
+        self.stages.choose(view.root().root(), None);
+        Ok(true)
+    }
+
+    /// Makes the stage, if need be. The user hears of it only if it `is_for_work`. Blocks.
+    pub(crate) fn open_stage(&self, plan: &Plan, is_for_work: bool) -> Result<Arc<Opened>> {
         let root = plan.view().root().root();
-        let (name, opened) = (self.stage_name_of(root), &mut *self.stages.opened.lock());
+        let (name, opened) = (self.stage_name_of(root).filter(|_| is_for_work), &mut *self.stages.opened.lock());
         if let Some(open) =
             opened.iter().find(|it| it.live.root().root() == root && Some(&it.staged.name) == name.as_ref())
         {
@@ -94,6 +120,12 @@ impl Setting {
         let (copy, inner) = (Beneath::open(&staged.folders[0].1)?, live.relative(plan.cwd()));
         copy.dir().create_dir_all(Path::new(".").join(inner)).map_err(FileError::writing(&copy.root().join(inner)))?;
 
+        if !is_for_work {
+            let open = Arc::new(Opened { staged, live, is_unnamed: true, is_for_work, state: Mutex::default() });
+            opened.push(open.clone());
+            return Ok(open);
+        }
+
         let mut text = match staged.skipped {
             Some(_) => format!("This run works in the new stage {}, and changes none of your files.", staged.name),
             None => format!("This run goes on in the stage {}.", staged.name),
@@ -103,7 +135,7 @@ impl Setting {
         }
         changes.take_reports().into_iter().chain([text]).for_each(|text| self.inform(text));
         self.stages.choose(root, Some(staged.name.clone()));
-        let open = Arc::new(Opened { staged, live, is_unnamed: name.is_none(), state: Mutex::default() });
+        let open = Arc::new(Opened { staged, live, is_unnamed: name.is_none(), is_for_work, state: Mutex::default() });
         if open.staged.skipped.is_none() {
             open.take_changed(&self.paths)?;
         }
@@ -117,8 +149,12 @@ impl Setting {
         let opened = std::mem::take(&mut *self.stages.opened.lock());
         for open in opened {
             let (name, live, is_unnamed) = (open.staged.name.clone(), open.live.clone(), open.is_unnamed);
+            let (is_for_work, mut changes) = (open.is_for_work, Changes::of(&self.paths, live.root().root()));
             drop(open);
-            let mut changes = Changes::of(&self.paths, live.root().root());
+            if !is_for_work {
+                changes.drop_stage(&name)?;
+                continue;
+            }
             let files = changes.files_of_stage(&name, &live, &Scope::of(&live, &self.paths)?)?;
             if is_unnamed
                 && files.is_empty()
@@ -138,7 +174,8 @@ impl Setting {
     /// Two live sessions edit the same files, and each one's undo takes back the other's work too.
     pub(crate) async fn offer_stage_if_shared(&self, place: &Place) {
         let root = &place.workspace.root;
-        if place.base.sandbox.workspace.value != WorkspaceMode::Write || !is_in_use(&self.paths, root) {
+        let is_live = place.base.sandbox.workspace.value == WorkspaceMode::Write && !self.stages.is_chosen(root.root());
+        if !is_live || !is_in_use(&self.paths, root) {
             return;
         }
         let news = "Another session is working on this workspace's files.";

@@ -21,8 +21,10 @@ use crate::plan::{Depth, Plan};
 use crate::run::{Run, Setting};
 use crate::site::Site;
 
-/// How often a run reads the pin, to see whether another revision has been adopted.
+/// A run reads the pin no more often than this, to see whether another revision has been adopted.
 const PACE: Duration = Duration::from_secs(1);
+/// A timer stands still while the machine sleeps, and a profile expires by the calendar.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 impl Run {
     /// Does nothing unless a profile is in use. The result follows that profile until it is dropped.
@@ -101,14 +103,22 @@ fn with_team(setting: &Setting, mut inputs: Inputs) -> Result<Inputs> {
 }
 
 async fn follow(run: Weak<Run>, mut said: Vec<String>) {
-    let mut tried = None;
+    let (mut tried, mut next) = (None, None);
     loop {
+        if let Some((wait, Some(change))) = next.take() {
+            tokio::time::timeout(wait, change).await.ok();
+        }
         tokio::time::sleep(PACE).await;
         let Some(run) = run.upgrade() else { return };
         let Some(site) = run.site() else { continue };
+        let profiles = Profiles::new(&run.paths, None);
+        let change = profiles.next_change();
         // What keeps a look from happening stops the next start, and is reported there.
         run.keep_up(&site.parts.cwd, &mut said).await.ok();
-        let Ok(Some(pin)) = Profiles::new(&run.paths, None).pin() else { continue };
+        let pin = profiles.pin();
+        let due = pin.iter().flatten().find(|_| !run.is_offline()).map(|pin| profiles.until_look(pin));
+        next = Some((due.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT), change));
+        let Ok(Some(pin)) = pin else { continue };
         let is_in_force = site.plan().inputs.place.profile.as_ref().is_some_and(|it| it.digest() == pin.digest);
         if is_in_force || tried.replace(pin.digest.clone()) == Some(pin.digest) {
             continue;

@@ -6,20 +6,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use picket_image::ZoneHandle;
 use picket_image::messages::census::{Census, TakeCensus};
 use picket_policy::ZoneId;
 use picket_sandbox::workspace::{Mounted, Renewal};
 use picket_sandbox::{Container, Sandbox};
 use picket_trust::user::{Topic, User};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::task::block_in_place;
 
 use crate::error::Result;
 
 /// How long a zone goes unused before it is paused. A shorter run never pays for the watch either.
 const QUIET: Duration = Duration::from_secs(1);
+/// No event tells what a background process does, so its zone is asked: ever less often, and at least this often.
+const SLOWEST: Duration = Duration::from_secs(30);
 const CENSUS_TIME: Duration = Duration::from_millis(500);
 /// A look at the workspace that is no older than this serves again.
 const FRESH: Duration = Duration::from_millis(10);
@@ -30,10 +34,36 @@ pub(crate) struct Warden {
     pub mounted: Arc<Mounted>,
     user: Arc<dyn User>,
     turn: Mutex<Turn>,
+    /// When a zone was last used.
+    used: watch::Sender<Instant>,
+}
+
+/// The uses of a ground's zones, from the time at which this was made. The ground's end counts as one.
+pub(crate) struct Uses(watch::Receiver<Instant>);
+
+impl Uses {
+    pub async fn next(&mut self) {
+        self.0.changed().await.ok();
+    }
+
+    /// For a zone in which something runs by itself.
+    pub async fn next_or_later(&mut self) {
+        let patience = (self.0.borrow().elapsed() / 8).min(SLOWEST);
+        tokio::time::timeout(patience, self.next()).await.ok();
+    }
+}
+
+/// What may change whether the tools zone can be paused.
+enum Until {
+    /// Work that is under way has ended.
+    Soon,
+    ProcessesEnd,
+    /// The other zones have gone.
+    Alone,
+    Woken,
 }
 
 struct Turn {
-    used: Instant,
     looked: Option<Instant>,
     is_resting: bool,
     paused: Option<Arc<Container>>,
@@ -57,8 +87,8 @@ enum Renew {
 
 impl Warden {
     pub fn new(sandbox: Sandbox, mounted: Arc<Mounted>, user: Arc<dyn User>) -> Self {
-        let turn = Turn { used: Instant::now(), looked: None, is_resting: false, paused: None };
-        Self { sandbox, mounted, user, turn: Mutex::new(turn) }
+        let turn = Turn { looked: None, is_resting: false, paused: None };
+        Self { sandbox, mounted, user, turn: Mutex::new(turn), used: watch::Sender::new(Instant::now()) }
     }
 
     /// Before a call, when a zone can be replaced without failing one.
@@ -84,13 +114,25 @@ impl Warden {
         self.end_rest(&mut *self.turn.lock().await).await
     }
 
-    /// What the zone says that it runs.
-    pub async fn census_of(&self, zone: ZoneId) -> Census {
+    /// What the zone says that it runs. `None` when it does not answer.
+    pub async fn census_of(&self, zone: ZoneId) -> Option<Census> {
         let turn = self.turn.lock().await;
         let Some((_, container)) = self.containers().into_iter().find(|(id, _)| *id == zone) else {
-            return Census::default();
+            return Some(Census::default());
         };
-        turn.census(&container).await.unwrap_or_default()
+        turn.census(&container).await
+    }
+
+    pub fn uses(&self) -> Uses {
+        Uses(self.used.subscribe())
+    }
+
+    /// Whether the tools zone is neither starting nor in a call, nor about to be.
+    pub fn is_settled(&self) -> bool {
+        let containers = self.containers();
+        self.used.borrow().elapsed() >= QUIET
+            && self.sandbox.living() == containers.len()
+            && containers.iter().all(|(zone, container)| *zone != ZoneId::TOOLS || container.link.is_idle())
     }
 
     /// Never returns. `prompts` counts those under way; with `None`, no zone is paused.
@@ -98,8 +140,12 @@ impl Warden {
         tokio::time::sleep(QUIET).await;
         let pausing = async {
             while let Some(prompts) = &prompts {
-                if let Err(error) = self.rest_if_idle(prompts.load(Ordering::Relaxed) == 0).await {
-                    return self.user.warn(Topic::Sandbox, format!("An idle zone is not paused any more: {error}"));
+                let uses = self.uses();
+                match self.rest_if_idle(prompts.load(Ordering::Relaxed) == 0).await {
+                    Ok(until) => self.wait(until, uses).await,
+                    Err(error) => {
+                        return self.user.warn(Topic::Sandbox, format!("An idle zone is not paused any more: {error}"));
+                    }
                 }
                 tokio::time::sleep(QUIET / 2).await;
             }
@@ -107,6 +153,28 @@ impl Warden {
         // After an error the next call fails in the same way, and says so.
         let watching = self.mounted.watch(|| async { drop(self.look().await) });
         tokio::join!(pausing, watching, self.mounted.offer_to_keep());
+    }
+
+    async fn wait(&self, until: Until, mut uses: Uses) {
+        let is_resting = match until {
+            Until::Soon => return,
+            Until::ProcessesEnd => return uses.next_or_later().await,
+            Until::Alone => false,
+            Until::Woken => true,
+        };
+        let links = self.containers().into_iter().map(|(_, container)| container.link.clone());
+        // Whoever has kept a link can call a paused zone without a new use of it.
+        let stirs = links.map(|link| async move {
+            tokio::select! {
+                _ = link.closed() => {}
+                () = link.called(), if is_resting => {}
+            }
+        });
+        let mut stirs: FuturesUnordered<_> = stirs.collect();
+        tokio::select! {
+            () = uses.next() => {}
+            Some(()) = stirs.next() => {}
+        }
     }
 
     async fn tend(&self, turn: &mut Turn, renew: Renew) -> Result<()> {
@@ -150,7 +218,7 @@ impl Warden {
     }
 
     async fn end_rest(&self, turn: &mut Turn) -> Result<()> {
-        turn.used = Instant::now();
+        self.used.send_replace(Instant::now());
         let ended =
             if std::mem::take(&mut turn.is_resting) { block_in_place(|| self.mounted.end_rest()) } else { Ok(()) };
         if let Some(paused) = turn.paused.clone().filter(|paused| paused.link.why_closed().is_none())
@@ -164,29 +232,34 @@ impl Warden {
     }
 
     /// Extensions have timers and draw, so their zones are never paused. Neither is one with a process in it.
-    async fn rest_if_idle(&self, is_between_prompts: bool) -> Result<()> {
+    async fn rest_if_idle(&self, is_between_prompts: bool) -> Result<Until> {
         let turn = &mut *self.turn.lock().await;
-        if turn.is_resting && !self.is_idle() {
-            return self.end_rest(turn).await;
+        if turn.is_resting {
+            return if self.is_idle() { Ok(Until::Woken) } else { self.end_rest(turn).await.map(|()| Until::Soon) };
         }
         let (starts, containers) = (self.mounted.starts(), self.containers());
-        let is_alone =
-            || self.sandbox.living() == containers.len() && containers.iter().all(|(zone, _)| *zone == ZoneId::TOOLS);
-        if turn.is_resting || !is_between_prompts || turn.used.elapsed() < QUIET || !is_alone() || !self.is_idle() {
-            return Ok(());
+        if containers.iter().any(|(zone, _)| *zone != ZoneId::TOOLS) {
+            return Ok(Until::Alone);
         }
-        if self.count(turn).await.iter().any(|census| census.as_ref().is_none_or(|it| !it.processes.is_empty())) {
-            turn.used = Instant::now();
-            return Ok(());
+        let is_alone = || self.sandbox.living() == containers.len();
+        if !is_between_prompts || self.used.borrow().elapsed() < QUIET || !is_alone() {
+            return Ok(Until::Soon);
+        }
+        let is_busy = |census: &Option<Census>| census.as_ref().is_none_or(|it| !it.processes.is_empty());
+        if !self.is_idle() || self.count(turn).await.iter().any(is_busy) {
+            return Ok(Until::ProcessesEnd);
         }
         turn.is_resting = true;
         if let Some((_, tools)) = containers.first() {
             turn.paused = Some(tools.clone());
             match self.sandbox.backend().pause(&tools.name, true).await {
-                Err(_) if tools.link.why_closed().is_some() => return self.end_rest(turn).await,
+                Err(_) if tools.link.why_closed().is_some() => return self.end_rest(turn).await.map(|()| Until::Soon),
                 paused => paused.inspect_err(|_| turn.paused = None)?,
             }
         }
-        if is_alone() { Ok(block_in_place(|| self.mounted.rest(SystemTime::now(), starts))?) } else { Ok(()) }
+        if is_alone() {
+            block_in_place(|| self.mounted.rest(SystemTime::now(), starts))?;
+        }
+        Ok(Until::Soon)
     }
 }

@@ -1,5 +1,6 @@
 //! What starts a zone, and the plain data that says which.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::pin::Pin;
 
@@ -25,11 +26,14 @@ pub trait Backend: Send + Sync {
     /// Freezes every process of the zone called `name`, or lets them go on. After `Ok`, that is so.
     async fn pause(&self, name: &str, paused: bool) -> Result<(), SandboxError>;
 
+    /// Brings the host's drafts up to date with what zones have written to them.
+    async fn collect(&self) -> Result<(), SandboxError>;
+
     /// Called once every zone has been ended. After `Ok`, no process of theirs is left.
     async fn settle(&self) -> Result<(), SandboxError>;
 
     /// Removes throw-away homes, and says that nothing is left to do after a crash. The workspace has been checked.
-    fn release(&self) -> Result<(), SandboxError>;
+    async fn release(&self) -> Result<(), SandboxError>;
 
     fn image(&self) -> &Image;
 
@@ -87,13 +91,23 @@ pub struct Image {
     pub recipe: Option<String>,
 }
 
-/// What each zone may use.
+/// What each zone may use. `None` is all that the engine has.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Limits {
     /// In bytes, with no swap on top.
-    pub memory: u64,
-    pub cpus: f64,
-    pub pids: u32,
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u32>,
+}
+
+impl fmt::Display for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let memory = self.memory.map(|bytes| format!("{} MiB of memory", bytes >> 20));
+        let cpus = self.cpus.map(|cpus| format!("{cpus} CPUs"));
+        let set: Vec<_> =
+            [memory, cpus, self.pids.map(|pids| format!("{pids} processes"))].into_iter().flatten().collect();
+        if set.is_empty() { f.write_str("no limits") } else { f.write_str(&set.join(", ")) }
+    }
 }
 
 pub struct Terminal {

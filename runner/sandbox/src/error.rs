@@ -25,12 +25,37 @@ pub enum SandboxError {
     #[error("the sandbox image is missing ({name}). Run `pi image build`")]
     ImageMissing { name: String },
     #[error(
-        "the container engine cannot see {}. Use an engine on this machine, or share that folder with it",
+        "the container engine cannot see {}. Share that folder with it, or run `pi sandbox prune` if it saw the \
+         workspace earlier and does not now",
         path.display()
     )]
     CannotSee { path: PathBuf },
-    #[error("cannot use the engine at {host}: only unix:// and tcp:// are supported. Set DOCKER_HOST")]
+    #[error("{} cannot be mounted: it holds the container engine's socket", path.display())]
+    HoldsSocket { path: PathBuf },
+    #[error(
+        "cannot use the engine at {host}: write unix://PATH, ssh://[USER@]HOST[:PORT][/SOCKET] or tcp://HOST:PORT, or \
+         in `sandbox.engine` kubernetes://CONTEXT/NAMESPACE"
+    )]
     UnsupportedHost { host: String },
+    #[error(
+        "cannot reach the engine at {host}: {cause}\nCheck that `ssh` logs in there without a question, and that \
+         `docker version` works for that user"
+    )]
+    Ssh { host: String, cause: String },
+    #[error(
+        "the engine cannot enforce `sandbox.{key}`, so nothing was run. A rootless engine needs cgroup v2 with delegation"
+    )]
+    Unenforced { key: &'static str },
+    #[error("{name} was not built by this version of Picket. Run `pi image build`, and push it under a new name")]
+    ImageOutdated { name: String },
+    #[error("cannot send the zone's files to the engine: {cause}")]
+    Undelivered { cause: String },
+    #[error("the latest changes did not come back from the engine: {cause}. They are in its volume {place}")]
+    Uncollected { cause: String, place: String },
+    #[error("the engine has lost its copy of the files. The next call sends them again, as the last prompt left them")]
+    CopyLost,
+    #[error(transparent)]
+    Cluster(#[from] crate::ClusterError),
     #[error(
         "the engine at {host} would be reached in plain text, which Picket allows only on loopback. Set \
          DOCKER_TLS_VERIFY=1 and DOCKER_CERT_PATH"

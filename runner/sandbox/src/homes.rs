@@ -5,13 +5,17 @@
 //! homes/KEY/ZONE/{home,cache}     with homes/KEY/workspace, a link that names the project
 //! runs/RUN/ZONE/{home,cache}        ephemeral
 //! ```
+//!
+//! Beside a home, `given/` has a link for each path that the user has put there through Picket.
 
+use std::fs::File;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use std::{fs, io};
 
 use picket_policy::ZoneId;
-use picket_trust::files::{FileError, create_private_dir, is_absent};
+use picket_trust::files::{FileError, create_private_dir, delete_tree, is_absent};
 use picket_trust::paths::{Paths, project_key};
 use serde::Serialize;
 
@@ -20,6 +24,9 @@ use crate::{Home, ZoneSpec};
 const SHARED: &str = "shared";
 /// Never a zone's name: that zone's home would lie behind the link, in the project.
 const LABEL: &str = "workspace";
+const GIVEN: &str = "given";
+/// Each version of a project's code has a cache of its own. A zone keeps those of its latest few.
+const CACHES_KEPT: usize = 3;
 
 pub(crate) struct ZoneFolders {
     pub home: PathBuf,
@@ -42,17 +49,58 @@ impl ZoneFolders {
         Self { home: folder.join("home"), cache: folder.join("cache").join(code), label }
     }
 
-    pub fn create(&self) -> Result<(), FileError> {
+    /// While the result lives, the cache is not removed.
+    pub fn create(&self) -> Result<File, FileError> {
         create_private_dir(&self.home)?;
-        create_private_dir(&self.cache)?;
-        match &self.label {
-            Some((link, project)) => match symlink(project, link) {
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(FileError::writing(link)(error)),
-                _ => Ok(()),
-            },
-            None => Ok(()),
+        if let Some((link, project)) = &self.label {
+            make_link(project, link)?;
         }
+        let is_new = !self.cache.exists();
+        create_private_dir(&self.cache)?;
+        let hold = || {
+            let cache = File::open(&self.cache)?;
+            cache.lock_shared()?;
+            cache.set_modified(SystemTime::now()).map(|()| cache)
+        };
+        let held = hold().map_err(FileError::writing(&self.cache))?;
+        if is_new {
+            self.drop_old_caches()?;
+        }
+        Ok(held)
     }
+
+    fn drop_old_caches(&self) -> Result<(), FileError> {
+        let mut caches = children(self.cache.parent().unwrap_or(&self.cache))?;
+        caches.retain(|cache| *cache != self.cache);
+        caches.sort_by_cached_key(|cache| fs::metadata(cache).and_then(|found| found.modified()).ok());
+        for cache in caches.iter().rev().skip(CACHES_KEPT - 1) {
+            let opened = File::open(cache);
+            if !opened.as_ref().is_ok_and(|it| it.try_lock().is_err()) {
+                // The next new cache tries again.
+                let _ = delete_tree(cache);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn make_link(target: &Path, link: &Path) -> Result<(), FileError> {
+    match symlink(target, link) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(FileError::writing(link)(error)),
+        _ => Ok(()),
+    }
+}
+
+/// Notes that the user has put `path` into `home`. Only such files travel to an engine that is far.
+pub fn note_given(home: &Path, path: &Path) -> Result<(), FileError> {
+    let notes = home.with_file_name(GIVEN);
+    create_private_dir(&notes)?;
+    make_link(path, &notes.join(project_key(path)))
+}
+
+pub(crate) fn given(home: &Path) -> Result<Vec<PathBuf>, FileError> {
+    let notes = children(&home.with_file_name(GIVEN))?;
+    notes.iter().map(|note| fs::read_link(note).map_err(FileError::reading(note))).collect()
 }
 
 /// The kept homes of one project, or those that projects share.
@@ -86,7 +134,7 @@ pub fn user_home(paths: &Paths, zone: ZoneId) -> PathBuf {
 /// The host's folder that is the home of a project's tools zone.
 pub fn tools_home(paths: &Paths, project: &Path) -> Result<PathBuf, FileError> {
     let folders = ZoneFolders::of(paths, project, &ZoneSpec::new(ZoneId::TOOLS, Home::Project(project.to_owned())));
-    folders.create().map(|()| folders.home)
+    folders.create().map(|_| folders.home)
 }
 
 fn root(paths: &Paths) -> PathBuf {

@@ -61,6 +61,7 @@ pub fn import(paths: &Paths, zone: ZoneId, path: &Path, replace: bool) -> Result
         return Err(refused(reason));
     }
     copier.copy(&real, &target)?;
+    homes::note_given(&home, &target)?;
     Ok(copier.outcome)
 }
 
@@ -69,17 +70,22 @@ pub fn first_run_advice(paths: &Paths) -> Option<String> {
     if homes::user_home(paths, ZoneId::USER).exists() {
         return None;
     }
-    let is_foreign = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.split('.').next().is_some_and(|stem| !stem.is_empty() && !KNOWN.split(' ').any(|known| known == stem))
-    };
-    let folders = [paths.agent.clone(), paths.home.join(".pi")];
-    let example = folders.iter().flat_map(|folder| homes::children(folder)).flatten().find(is_foreign);
+    let example = extension_data(paths).into_iter().next();
     let has_packages = ["npm", "git"].iter().any(|folder| paths.agent.join(folder).exists());
     let path = example.map(|path| path.display().to_string()).or_else(|| has_packages.then(|| "PATH".to_owned()))?;
     Some(format!(
         "Your extensions run with a home of their own. To bring their settings or data along: pi sandbox import {path}"
     ))
+}
+
+/// The files and folders beside Pi's own, which extensions will have left there.
+pub fn extension_data(paths: &Paths) -> Vec<PathBuf> {
+    let is_foreign = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.split('.').next().is_some_and(|stem| !stem.is_empty() && !KNOWN.split(' ').any(|known| known == stem))
+    };
+    let folders = [paths.agent.clone(), paths.home.join(".pi")];
+    folders.iter().flat_map(|folder| homes::children(folder)).flatten().filter(is_foreign).collect()
 }
 
 fn place_of(paths: &Paths, path: &Path) -> Option<PathBuf> {

@@ -26,7 +26,14 @@ impl Identity {
 pub enum Source {
     /// A file or folder of the host's. The engine follows links in `path`, and a zone could swap one in, so the zone
     /// starts only if what got mounted has this `identity`.
-    Host { path: PathBuf, access: Access, identity: Identity },
+    Host {
+        path: PathBuf,
+        access: Access,
+        identity: Identity,
+        /// See [`Mount::draft`].
+        #[serde(skip)]
+        is_draft: bool,
+    },
     /// An empty, read-only folder that hides a folder.
     EmptyFolder,
     /// An empty, unreadable file that hides a file.
@@ -45,7 +52,7 @@ impl Mount {
     /// Mounts what the caller has opened or looked at, at its own path.
     pub fn checked(path: impl Into<PathBuf>, access: Access, identity: Identity) -> Self {
         let path = path.into();
-        Self { target: path.clone(), source: Source::Host { path, access, identity } }
+        Self { target: path.clone(), source: Source::Host { path, access, identity, is_draft: false } }
     }
 
     /// Mounts whatever `path` leads to now, following links. Only for paths that no zone can change.
@@ -53,6 +60,16 @@ impl Mount {
         let real = fs::canonicalize(path).map_err(FileError::reading(path))?;
         let metadata = fs::metadata(&real).map_err(FileError::reading(path))?;
         Ok(Self::checked(real, access, Identity::of(&metadata)).at(path))
+    }
+
+    /// A folder of Picket's own for zones to work in, such as a stage. An engine that is far lets zones write nothing
+    /// else, and sends their changes back to nothing else.
+    pub fn draft(path: &Path, access: Access) -> Result<Self, FileError> {
+        let mut mount = Self::following(path, access)?;
+        if let Source::Host { is_draft, .. } = &mut mount.source {
+            *is_draft = true;
+        }
+        Ok(mount)
     }
 
     pub fn hide_folder(target: impl Into<PathBuf>) -> Self {

@@ -19,8 +19,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// `user` is told when the tools zone dies.
-    pub fn new(backend: impl Backend + 'static, user: Arc<dyn User>) -> Self {
-        Self { keeper: Arc::new(Keeper::new(Box::new(backend), user)), zones: Arc::default() }
+    pub fn new(backend: Box<dyn Backend>, user: Arc<dyn User>) -> Self {
+        Self { keeper: Arc::new(Keeper::new(backend, user)), zones: Arc::default() }
     }
 
     /// Begins to start a zone, and returns at once. The hooks add to `spec` before each of its containers.
@@ -53,6 +53,10 @@ impl Sandbox {
         self.keeper.tasks.len()
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.keeper.closing.is_cancelled()
+    }
+
     pub fn backend(&self) -> &dyn Backend {
         &*self.keeper.backend
     }
@@ -74,6 +78,6 @@ impl Sandbox {
     /// For a sandbox with no workspace to check between the two steps.
     pub async fn close(&self) -> Result<(), SandboxError> {
         self.stop().await?;
-        self.backend().release()
+        self.backend().release().await
     }
 }

@@ -98,6 +98,12 @@ pub fn normalize(path: &Path) -> PathBuf {
     folded
 }
 
+/// The way from the folder `base` to `path`, without looking at the disk. Both are absolute and normalised.
+pub fn relative_to(base: &Path, path: &Path) -> PathBuf {
+    let shared = base.iter().zip(path).take_while(|(one, other)| one == other).count();
+    base.iter().skip(shared).map(|_| "..".as_ref()).chain(path.iter().skip(shared)).collect()
+}
+
 /// The absolute `path` without links, whether or not anything is there. `None` when its links go round in a circle.
 ///
 /// `link_at` is asked about each path on the way, and answers with the target of the link that is there.
@@ -227,7 +233,7 @@ pub fn delete_tree(folder: &Path) -> Result<(), FileError> {
 }
 
 /// Each inner folder is moved to the top before it is emptied, so the depth costs neither open files nor stack.
-fn empty(top: &Dir) -> io::Result<()> {
+pub fn empty(top: &Dir) -> io::Result<()> {
     let (mut waiting, mut moved) = (Vec::new(), 0_u64);
     let mut take_apart = |folder: &Dir, waiting: &mut Vec<String>| {
         for entry in folder.entries()?.collect::<io::Result<Vec<_>>>()? {

@@ -19,6 +19,7 @@ use crate::app::{App, Session, history_of};
 use crate::commands::Station;
 use crate::screen::{self, Screen};
 use crate::text::Clean;
+use crate::transcript::Content;
 
 /// The updates from zones that may wait to be applied. Further ones are dropped.
 const WAITING_UPDATES: usize = 20_000;
@@ -96,7 +97,15 @@ impl Interface {
     }
 
     /// Starts the agent, and serves it until the user quits. The caller shuts the agent down.
-    pub async fn run(&self, agent: &Agent, station: Arc<dyn Station>, prompts: Vec<Prompt>) -> Result<(), AgentError> {
+    ///
+    /// `welcome` runs once the agent has started. What the user sends meanwhile waits for it.
+    pub async fn run(
+        &self,
+        agent: &Agent,
+        station: Arc<dyn Station>,
+        welcome: impl Future<Output = ()>,
+        prompts: Vec<Prompt>,
+    ) -> Result<(), AgentError> {
         let (interface, weak) = (self.clone(), agent.downgrade());
         let _subscription = agent.subscribe(move |event| {
             // The history is read now: by the time that the change is applied, later events may have added to it.
@@ -113,6 +122,7 @@ impl Interface {
         self.get(|app| app.begin(session, history)).await;
         let serve = async {
             agent.start().await?;
+            welcome.await;
             self.post(App::ready);
             drop(starting);
             for prompt in prompts {
@@ -153,6 +163,11 @@ impl Interface {
     /// Adds a line for the user to the conversation.
     pub fn say(&self, text: impl Into<String>) {
         self.tell(Notice { topic: Topic::General, severity: Severity::Info, text: text.into() });
+    }
+
+    /// Adds a text of the host's own to the conversation.
+    pub fn show_markdown(&self, text: String) {
+        self.post(|app| _ = app.transcript.push(Content::Prose(text)));
     }
 
     pub(crate) fn complain(&self, outcome: Result<(), impl std::fmt::Display>) {
@@ -208,6 +223,10 @@ impl Interface {
 pub struct Progress(Interface);
 
 impl Progress {
+    pub fn rename(&self, title: String) {
+        self.0.post(|app| app.activity.rename_step(title));
+    }
+
     pub fn line(&self, text: &str) {
         let text = text.to_owned();
         self.0.post(|app| app.activity.log_step(text));

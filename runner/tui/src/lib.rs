@@ -3,6 +3,7 @@
 //! This crate knows no engine and no key. [`Interface`] is the handle on a task that owns the terminal and all that is
 //! on it; commands are plain async functions over that handle.
 
+mod abilities;
 mod app;
 mod clipboard;
 mod commands;
@@ -19,7 +20,9 @@ pub mod keys;
 pub mod lines;
 mod list;
 pub mod markdown;
+pub mod marks;
 mod outline;
+mod overprint;
 mod prompts;
 mod screen;
 pub mod text;
@@ -27,6 +30,7 @@ pub mod theme;
 mod transcript;
 mod workspace;
 
+pub use abilities::learn_background;
 pub use commands::{CommandError, Posture, Station, StationCommand};
 pub use interface::{Interface, Progress};
 pub use list::Row;

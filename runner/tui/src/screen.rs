@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, Stdout, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use crossterm::clipboard::CopyToClipboard;
 use crossterm::event::{
@@ -14,11 +15,15 @@ use crossterm::{cursor, execute, queue};
 use futures::StreamExt;
 use picket_agent::settings::TuiMode;
 use ratatui::backend::{CrosstermBackend, IntoCrossterm};
+use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 use ratatui::{Frame, Terminal};
 
+use crate::abilities::Abilities;
 use crate::lines::single_line;
+use crate::marks::Placed;
+use crate::overprint::Overprint;
 use crate::text::Clean;
 use crate::theme::Depth;
 
@@ -27,6 +32,17 @@ const MOUSE_ON: &str = "\x1b[?1002h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1002l";
 const SAVE_TITLE: &str = "\x1b[22;0t";
 const RESTORE_TITLE: &str = "\x1b[23;0t";
+/// Some terminals take a progress that is not repeated for a program that has hung.
+const PROGRESS_PACE: Duration = Duration::from_secs(1);
+
+/// What the terminal may show in its tab.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Idle,
+    Working,
+    /// A question waits.
+    Blocked,
+}
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 static ON_MAIN_SCREEN: AtomicBool = AtomicBool::new(false);
@@ -35,6 +51,12 @@ static ON_MAIN_SCREEN: AtomicBool = AtomicBool::new(false);
 pub struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
     events: EventStream,
+    overprint: Overprint,
+    area: Rect,
+    /// When the terminal was last told that work goes on.
+    progress: Option<Instant>,
+    status: Option<Status>,
+    reports_releases: bool,
 }
 
 impl Screen {
@@ -43,7 +65,15 @@ impl Screen {
         terminal::enable_raw_mode()?;
         ON_MAIN_SCREEN.store(mode == TuiMode::Regular, Ordering::SeqCst);
         TAKEN.store(true, Ordering::SeqCst);
-        let mut screen = Self { terminal, events: EventStream::new() };
+        let mut screen = Self {
+            terminal,
+            events: EventStream::new(),
+            overprint: Overprint::default(),
+            area: Rect::ZERO,
+            progress: None,
+            status: None,
+            reports_releases: false,
+        };
         let out = screen.terminal.backend_mut();
         match mode {
             TuiMode::Regular => scroll_away(out)?,
@@ -72,6 +102,7 @@ impl Screen {
         }
         let out = self.terminal.backend_mut();
         queue!(out, BeginSynchronizedUpdate)?;
+        self.overprint.clear(out)?;
         wipe(out)?;
         print(out, lines, depth)?;
         scroll_away(out)?;
@@ -84,15 +115,51 @@ impl Screen {
         self.events.next().await?.ok()
     }
 
-    pub fn draw(&mut self, paint: impl FnOnce(&mut Frame)) -> io::Result<()> {
+    pub fn draw(&mut self, abilities: Abilities, paint: impl FnOnce(&mut Frame) -> Vec<Placed>) -> io::Result<()> {
         // A panic on another thread waits for this frame, and no frame follows its message.
         let _output = io::stdout().lock();
         if !TAKEN.load(Ordering::SeqCst) {
             return Ok(());
         }
         queue!(self.terminal.backend_mut(), BeginSynchronizedUpdate)?;
-        self.terminal.draw(paint)?;
-        execute!(self.terminal.backend_mut(), EndSynchronizedUpdate)
+        let mut placed = Vec::new();
+        let area = self.terminal.draw(|frame| placed = paint(frame))?.area;
+        let out = self.terminal.backend_mut();
+        if std::mem::replace(&mut self.area, area) != area {
+            self.overprint.clear(out)?;
+        }
+        self.overprint.update(placed, abilities.protocol, out)?;
+        execute!(out, EndSynchronizedUpdate)
+    }
+
+    /// Tells the terminal what has changed of the status, as far as it is to hear of that.
+    pub fn report(&mut self, status: Status, abilities: Abilities) -> io::Result<()> {
+        let out = self.terminal.backend_mut();
+        if !abilities.progress || status != Status::Working {
+            self.progress.take().map_or(Ok(()), |_| write!(out, "\x1b]9;4;0\x07"))?;
+        } else if self.progress.is_none_or(|told| told.elapsed() >= PROGRESS_PACE) {
+            self.progress = Some(Instant::now());
+            write!(out, "\x1b]9;4;3\x07")?;
+        }
+        if abilities.status && self.status.replace(status) != Some(status) {
+            let state = match status {
+                Status::Idle => "idle",
+                Status::Working => "working",
+                Status::Blocked => "blocked",
+            };
+            write!(out, "\x1b]7501;state={state}:app=pi\x1b\\")?;
+        }
+        out.flush()
+    }
+
+    /// Releases are asked for only while a component wants them.
+    pub fn report_releases(&mut self, is_wanted: bool) -> io::Result<()> {
+        if std::mem::replace(&mut self.reports_releases, is_wanted) == is_wanted || !TAKEN.load(Ordering::SeqCst) {
+            return Ok(());
+        }
+        let mut flags = KeyboardEnhancementFlags::DISAMBIGUATE_ESCAPE_CODES;
+        flags.set(KeyboardEnhancementFlags::REPORT_EVENT_TYPES, is_wanted);
+        execute!(self.terminal.backend_mut(), PopKeyboardEnhancementFlags, PushKeyboardEnhancementFlags(flags))
     }
 
     pub fn set_title(&mut self, title: &str) -> io::Result<()> {
@@ -135,6 +202,9 @@ fn print(out: &mut impl Write, lines: &[Line], depth: Depth) -> io::Result<()> {
 
 impl Drop for Screen {
     fn drop(&mut self) {
+        // A terminal that has gone needs nothing.
+        let _ = self.overprint.clear(self.terminal.backend_mut());
+        let _ = self.report(Status::Idle, Abilities { status: self.status.is_some(), ..Abilities::default() });
         restore();
     }
 }

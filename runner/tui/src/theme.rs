@@ -7,6 +7,8 @@ use ratatui::style::{Color, Style};
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
+use crate::abilities::has_light_background;
+
 const BUILT_IN: [&str; 3] =
     [include_str!("../themes/system.json"), include_str!("../themes/dark.json"), include_str!("../themes/light.json")];
 
@@ -106,7 +108,7 @@ impl Theme {
                 resolve(written, &file.vars).map_err(|name| format!("`{token}`: `{name}` is no colour or variable"))?;
             colors.insert(token.clone(), if color == Color::Reset { String::new() } else { color.to_string() });
         }
-        let light = file.appearance.map_or_else(terminal_is_light, |appearance| appearance == "light");
+        let light = file.appearance.map_or_else(has_light_background, |appearance| appearance == "light");
         Ok(Self::from_palette(Palette { name: file.name, light, colors }))
     }
 
@@ -139,14 +141,10 @@ impl Theme {
 /// The name that a `theme` setting selects: `light/dark` picks by the terminal's background.
 pub fn chosen_name(setting: &str) -> &str {
     match setting.split_once('/') {
-        Some((light, _)) if terminal_is_light() => light.trim(),
+        Some((light, _)) if has_light_background() => light.trim(),
         Some((_, dark)) => dark.trim(),
         None => setting,
     }
-}
-
-fn terminal_is_light() -> bool {
-    std::env::var("COLORFGBG").is_ok_and(|colors| matches!(colors.rsplit(';').next(), Some("7" | "15")))
 }
 
 /// Follows variables to a colour. The error is the text that names nothing, or that closes a circle.

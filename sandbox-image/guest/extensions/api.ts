@@ -3,7 +3,7 @@
 import { createBus } from "./bus.ts";
 import { exec } from "./exec.ts";
 import type { Loaded } from "./generation.ts";
-import { call, need, send, settings, unsupported } from "./host.ts";
+import { call, need, send, settings } from "./host.ts";
 import { assume, peek, read } from "./mirror.ts";
 import { models, ui } from "./parts.ts";
 import type { Foreign } from "./types.ts";
@@ -18,7 +18,6 @@ export function createApi(extension: Loaded): object {
     ...models.api(extension),
     ...afterLoading(extension, actions(extension)),
     ...servers(extension),
-    ...missing(extension),
     exec: (command: string, args: string[], options?: Foreign) =>
       exec(command, args, { cwd: settings.cwd, ...options }),
   });
@@ -102,13 +101,5 @@ function actions(extension: Loaded) {
       const answered = send(extension, { method: "setThinkingLevel", params: { level } });
       assume("thinkingLevel", peek("model")?.reasoning ? level : "off", answered);
     },
-  };
-}
-
-/** The calls for the features of Pi that Picket lacks. */
-function missing(extension: Loaded) {
-  return {
-    registerPendingNamespace: () => (unsupported(extension, "pending namespaces"), () => {}),
-    getPendingNamespaces: () => [],
   };
 }

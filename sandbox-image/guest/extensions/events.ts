@@ -1,6 +1,7 @@
 // Runs the zone's handlers for one event, by Pi's rules for that event. The host chains the zones.
 
 import type { Handled } from "../messages/extension.ts";
+import { StreamedArguments } from "../models/arguments.ts";
 import { boundaryPreview } from "./boundary.ts";
 import { context } from "./context.ts";
 import { readResources } from "./discovery.ts";
@@ -174,8 +175,13 @@ export function isKnownEvent(name: string): boolean {
   return Object.hasOwn(RULES, name) || WATCHED.includes(name);
 }
 
+const streamed = new StreamedArguments();
+
 export async function emit(event: Foreign, [first, last]: [number, number], signal: AbortSignal): Promise<Handled> {
   const { fields = [], isGate, before, take } = RULES[event.type] ?? {};
+  // The host may send one event several times, for the extensions before and after another zone's.
+  const isFirstTurn = current.extensions.every(({ index, handlers }) => index >= first || !handlers.has(event.type));
+  if (event.type === "message_update") streamed.follow(isFirstTurn ? event.assistantMessageEvent : {}, event.message);
   const original = fields.map((field) => JSON.stringify(event[field]));
   const state: State = { event, signal };
   const handlers = current.extensions.filter(({ index }) => index >= first && index <= last).flatMap((extension) =>

@@ -55,6 +55,7 @@ export class Generation {
   readonly extensions: Loaded[] = [];
   readonly listeners = new Set<{ channel: string; handler: (data: unknown) => unknown; extension: Loaded }>();
   readonly servers = new Map<string, object>();
+  readonly pending = new Map<string, { namespace: Foreign; ready: Promise<void> }>();
   isLoading = true;
 
   extension(index: number): Loaded {

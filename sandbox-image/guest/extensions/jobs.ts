@@ -17,6 +17,8 @@ export async function run(id: number, job: Job, signal: AbortSignal): Promise<Fo
       return emit(job.event, job.turn, signal);
     case "prepareArguments":
       return registered(job, "tools").prepareArguments(job.arguments);
+    case "prepareLoadout":
+      return registered(job, "tools").prepareLoadout(loadout()) ?? null;
     case "directCallError":
       return registered(job, "tools").directCallError(job.called, loadout()) ?? null;
     case "tool": {
@@ -58,7 +60,9 @@ function loadout() {
   const declared = all.filter((tool) => active.includes(tool.name));
   return {
     declared,
-    callable: declared.filter((tool) => tool.exposure !== "model-only"),
+    callable: all.filter(({ name, exposure = "direct" }) =>
+      exposure === "direct" ? active.includes(name) : ["codemode", "deferred"].includes(exposure)
+    ),
     registered: all,
     getExposure: (name: string) => named(name)?.exposure ?? "direct",
     getNamespace: (name: string) => named(name)?.namespace,

@@ -3,7 +3,7 @@
 import type { Registration } from "../messages/extension.ts";
 import { isKnownEvent } from "./events.ts";
 import type { Handler, Loaded } from "./generation.ts";
-import { call, need, report, settings, unsupported } from "./host.ts";
+import { call, describe, need, report, settings, unsupported } from "./host.ts";
 import { assume, peek } from "./mirror.ts";
 import { ui } from "./parts.ts";
 import type { Foreign } from "./types.ts";
@@ -42,13 +42,27 @@ export function registrars(extension: Loaded) {
         throw new Error(`The tool "${name}" needs \`parameters\`, an object that is its schema.`);
       }
       if (settings.takenTools.includes(name)) need("replace", extension, `registerTool(${name})`);
-      if (tool.prepareLoadout) unsupported(extension, "a tool's prepareLoadout");
+      if (tool.prepareLoadout) need("replace", extension, "prepareLoadout");
       extension.tools.set(name, tool);
       ui.addTool(extension.path, tool);
       const definition = declaration(tool);
       const answered = register({ type: "tool", definition, preparesArguments: Boolean(tool.prepareArguments) });
       if (!extension.generation.isLoading) showTool({ ...definition, sourceInfo: extension.sourceInfo }, answered);
     },
+
+    registerPendingNamespace(namespace: Foreign, ready: Promise<unknown>) {
+      const [{ name, description = null }, { pending }] = [namespace, extension.generation];
+      const entry = { namespace, ready: ready.then(() => {}) };
+      pending.set(name, entry);
+      void register({ type: "pending", name, description });
+      const settle = (error: string | null) => {
+        if (pending.get(name) !== entry) return;
+        pending.delete(name);
+        if (extension.isCurrent) void register({ type: "settled", name, error });
+      };
+      entry.ready.then(() => settle(null), (error) => settle(describe(error)));
+    },
+    getPendingNamespaces: () => [...extension.generation.pending.values()],
 
     registerCommand(name: string, command: Foreign) {
       if (typeof name !== "string" || !name || typeof command?.handler !== "function") {
@@ -89,7 +103,8 @@ function declaration(tool: Foreign): Foreign {
   const { executionMode, exposure = "direct", defaultActive, namespace, annotations, constrainedSampling } = tool;
   const text = { name, label, description, promptSnippet, promptGuidelines };
   const use = { executionMode, exposure, defaultActive, namespace, annotations, constrainedSampling };
-  return { ...text, parameters, outputSchema, ...use, directCallError: tool.directCallError ? true : undefined };
+  const has = (hook: string) => ({ [hook]: tool[hook] ? true : undefined });
+  return { ...text, parameters, outputSchema, ...use, ...has("directCallError"), ...has("prepareLoadout") };
 }
 
 /** Lists a tool registered at run time at once, as Pi does. */

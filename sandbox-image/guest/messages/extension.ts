@@ -11,9 +11,14 @@ export type Abort = { id: number, };
 export type Broadcast = { channel: string, data: JsonValue | null, };
 
 /**
+ * Which of Pi's callbacks a call has. Each is run with a [`CallBack`].
+ */
+export type CallHooks = { payload: boolean, response: boolean, event: boolean, };
+
+/**
  * The part of Pi's `SimpleStreamOptions` that crosses.
  */
-export type CallOptions = { reasoning?: string | null, thinkingBudgets?: JsonValue | null, maxTokens?: number | null, temperature?: number | null, cacheRetention?: string | null, sessionId?: string | null, timeoutMs?: number | null, maxRetries?: number | null, maxRetryDelayMs?: number | null, transport?: string | null, websocketConnectTimeoutMs?: number | null, };
+export type CallOptions = { reasoning?: string | null, thinkingBudgets?: JsonValue | null, maxTokens?: number | null, temperature?: number | null, toolChoice?: JsonValue | null, samplingParams?: JsonValue | null, cacheRetention?: string | null, sessionId?: string | null, timeoutMs?: number | null, maxRetries?: number | null, maxRetryDelayMs?: number | null, transport?: string | null, websocketConnectTimeoutMs?: number | null, };
 
 /**
  * No field can change trust, policy or mounts, and none names a file for the host to open: the command reads what
@@ -60,7 +65,7 @@ export type Job = { "type": "event", event: { [key in string]: JsonValue },
 /**
  * The first and the last extension whose turn it is.
  */
-turn: [number, number], } | { "type": "prepareArguments", extension: number, name: string, arguments: JsonValue, } | { "type": "directCallError", extension: number, name: string, called: string, } | { "type": "tool", extension: number, name: string, callId: string, arguments: JsonValue, } | { "type": "command", extension: number, name: string, arguments: string, } | { "type": "complete", extension: number, name: string, prefix: string, } | { "type": "flags" } | { "type": "callback", callback: number, } | { "type": "shell", operations: number, command: string, cwd: string, };
+turn: [number, number], } | { "type": "prepareArguments", extension: number, name: string, arguments: JsonValue, } | { "type": "prepareLoadout", extension: number, name: string, } | { "type": "directCallError", extension: number, name: string, called: string, } | { "type": "tool", extension: number, name: string, callId: string, arguments: JsonValue, } | { "type": "command", extension: number, name: string, arguments: string, } | { "type": "complete", extension: number, name: string, prefix: string, } | { "type": "flags" } | { "type": "callback", callback: number, } | { "type": "shell", operations: number, command: string, cwd: string, };
 
 export type JsonValue = number | string | boolean | Array<JsonValue> | { [key in string]: JsonValue } | null;
 
@@ -107,7 +112,7 @@ export type Mode = "tui" | "rpc" | "json" | "print";
 /**
  * What a zone can ask about models. All of it needs the one grant for models.
  */
-export type ModelsCall = { "type": "register", provider: string, registration: ProviderRegistration, } | { "type": "unregister", provider: string, } | { "type": "registerVirtual", model: JsonValue, } | { "type": "unregisterVirtual", provider: string, model: string, } | { "type": "refresh" } | { "type": "tokens", provider: string, } | { "type": "saveTokens", provider: string, tokens: JsonValue, } | { "type": "complete", id: number, provider: string, model: string, messages: Array<JsonValue>, options: CallOptions, } | { "type": "relay", id: number, request: RelayedRequest, } | { "type": "report", job: number, report: Report, };
+export type ModelsCall = { "type": "register", provider: string, registration: ProviderRegistration, } | { "type": "unregister", provider: string, } | { "type": "registerVirtual", model: JsonValue, } | { "type": "unregisterVirtual", provider: string, model: string, } | { "type": "refresh" } | { "type": "tokens", provider: string, } | { "type": "saveTokens", provider: string, tokens: JsonValue, } | { "type": "complete", id: number, provider: string, model: string, messages: Array<JsonValue>, options: CallOptions, hooks: CallHooks, } | { "type": "task", provider: string, model: string, task: JsonValue, } | { "type": "relay", id: number, request: RelayedRequest, } | { "type": "report", job: number, report: Report, };
 
 export type NotifyLevel = "info" | "warning" | "error";
 
@@ -136,7 +141,7 @@ config: JsonValue,
  */
 ownApis: Array<string>, hasKey: boolean, hasLogin: boolean, };
 
-export type Registration = { "type": "events", names: Array<string>, } | { "type": "tool", definition: JsonValue, preparesArguments: boolean, } | { "type": "command", name: string, description: string | null, completes: boolean, } | { "type": "flag", name: string, description: string | null, kind: FlagKind, hasHandler: boolean, };
+export type Registration = { "type": "events", names: Array<string>, } | { "type": "tool", definition: JsonValue, preparesArguments: boolean, } | { "type": "pending", name: string, description: string | null, } | { "type": "settled", name: string, error: string | null, } | { "type": "command", name: string, description: string | null, completes: boolean, } | { "type": "flag", name: string, description: string | null, kind: FlagKind, hasHandler: boolean, };
 
 export type RelayedRequest = { provider: string, 
 /**
@@ -163,7 +168,7 @@ export type ToolProgress = { call: number, update: JsonValue, };
 /**
  * What a zone tells the terminal interface. None of these has an answer.
  */
-export type UiCall = { "op": "draw", id: number, extension: string, slot: Slot, lines: Array<string>, } | { "op": "remove", id: number, } | { "op": "offer", offer: Offer, } | { "op": "stale", item: number, } | { "op": "setWorking", working: Working, } | { "op": "setToolsExpanded", expanded: boolean, } | { "op": "setTheme", name: string, colors: { [key in string]: string } | null, } | { "op": "filterKeys", on: boolean, } | { "op": "provideCompletions", triggers: Array<string> | null, } | { "op": "drawEditor", extension: string, lines: Array<string> | null, text: string, } | { "op": "submit", text: string, followUp: boolean, } | { "op": "action", action: string, };
+export type UiCall = { "op": "draw", id: number, extension: string, slot: Slot, lines: Array<string>, wantsReleases: boolean, } | { "op": "remove", id: number, } | { "op": "offer", offer: Offer, } | { "op": "stale", item: number, } | { "op": "setWorking", working: Working, } | { "op": "setToolsExpanded", expanded: boolean, } | { "op": "setTheme", name: string, colors: { [key in string]: string } | null, } | { "op": "filterKeys", on: boolean, } | { "op": "provideCompletions", triggers: Array<string> | null, } | { "op": "drawEditor", extension: string, lines: Array<string> | null, text: string, } | { "op": "submit", text: string, followUp: boolean, } | { "op": "action", action: string, };
 
 export type UiUpdate = { "type": "notify", message: string, level: NotifyLevel | null, } | { "type": "status", key: string, text: string | null, } | { "type": "widget", key: string, lines: Array<string> | null, placement: Placement | null, } | { "type": "title", title: string, } | { "type": "editorText", text: string, } | { "type": "paste", text: string, };
 

@@ -10,9 +10,19 @@ export type Authorize = { provider: string, model: string,
 needsKey: boolean, };
 
 /**
+ * Runs a callback of the zone's call `id`. Reply: what it returns, or null.
+ */
+export type CallBack = { id: number, name: string, argument: JsonValue, };
+
+/**
+ * Which of Pi's callbacks a call has. Each is run with a [`CallBack`].
+ */
+export type CallHooks = { payload: boolean, response: boolean, event: boolean, };
+
+/**
  * The part of Pi's `SimpleStreamOptions` that crosses.
  */
-export type CallOptions = { reasoning?: string | null, thinkingBudgets?: JsonValue | null, maxTokens?: number | null, temperature?: number | null, cacheRetention?: string | null, sessionId?: string | null, timeoutMs?: number | null, maxRetries?: number | null, maxRetryDelayMs?: number | null, transport?: string | null, websocketConnectTimeoutMs?: number | null, };
+export type CallOptions = { reasoning?: string | null, thinkingBudgets?: JsonValue | null, maxTokens?: number | null, temperature?: number | null, toolChoice?: JsonValue | null, samplingParams?: JsonValue | null, cacheRetention?: string | null, sessionId?: string | null, timeoutMs?: number | null, maxRetries?: number | null, maxRetryDelayMs?: number | null, transport?: string | null, websocketConnectTimeoutMs?: number | null, };
 
 /**
  * What `ctx.modelRegistry` reads. It is sent before the factories run, and after each change.
@@ -33,7 +43,11 @@ models: Array<JsonValue> | null,
 /**
  * The ids of the models that can be called.
  */
-available: Array<string>, };
+available: Array<string>, 
+/**
+ * Its decision and image models, if it is set up, each with whether it can be called.
+ */
+others: Array<[JsonValue, boolean]>, };
 
 /**
  * Runs an extension's OAuth flow. Reply: the tokens.
@@ -43,7 +57,7 @@ export type LoginJob = { job: number, provider: string, };
 /**
  * What a zone can ask about models. All of it needs the one grant for models.
  */
-export type ModelsCall = { "type": "register", provider: string, registration: ProviderRegistration, } | { "type": "unregister", provider: string, } | { "type": "registerVirtual", model: JsonValue, } | { "type": "unregisterVirtual", provider: string, model: string, } | { "type": "refresh" } | { "type": "tokens", provider: string, } | { "type": "saveTokens", provider: string, tokens: JsonValue, } | { "type": "complete", id: number, provider: string, model: string, messages: Array<JsonValue>, options: CallOptions, } | { "type": "relay", id: number, request: RelayedRequest, } | { "type": "report", job: number, report: Report, };
+export type ModelsCall = { "type": "register", provider: string, registration: ProviderRegistration, } | { "type": "unregister", provider: string, } | { "type": "registerVirtual", model: JsonValue, } | { "type": "unregisterVirtual", provider: string, model: string, } | { "type": "refresh" } | { "type": "tokens", provider: string, } | { "type": "saveTokens", provider: string, tokens: JsonValue, } | { "type": "complete", id: number, provider: string, model: string, messages: Array<JsonValue>, options: CallOptions, hooks: CallHooks, } | { "type": "task", provider: string, model: string, task: JsonValue, } | { "type": "relay", id: number, request: RelayedRequest, } | { "type": "report", job: number, report: Report, };
 
 /**
  * A piece of the answer to the zone's call `id`.
@@ -90,12 +104,23 @@ export type StreamJob = { job: number, model: JsonValue, messages: Array<JsonVal
  */
 needsKey: boolean, };
 
+/**
+ * Runs an extension's own `classify` or `generateImages`. Reply: its result.
+ */
+export type TaskJob = { model: JsonValue, task: JsonValue, 
+/**
+ * False when the host has a key, for which the extension gets a placeholder.
+ */
+needsKey: boolean, };
+
 export type ZoneAuth = { apiKey?: string, headers: { [key in string]: string }, baseUrl?: string, };
 
 export type Requests = {
   "models.catalogue": { params: Catalogue; reply: void };
   "models.authorize": { params: Authorize; reply: ZoneAuth };
   "models.stream": { params: StreamJob; reply: void };
+  "models.task": { params: TaskJob; reply: JsonValue };
+  "models.callBack": { params: CallBack; reply: JsonValue };
   "models.route": { params: RouteJob; reply: Routed };
   "models.login": { params: LoginJob; reply: JsonValue };
   "models.output": { params: Output; reply: void };

@@ -39,6 +39,15 @@ export type Palette = { name: string, light: boolean,
 colors: { [key in string]: string }, };
 
 /**
+ * A mouse event for a component or, with no id, for the zone's editor. Answered with whether it was handled.
+ */
+export type Point = { id: number | null, kind: PointerKind, button: PointerButton, x: number, y: number, screenX: number, screenY: number, width: number, height: number, shift: boolean, alt: boolean, ctrl: boolean, wheelDelta: number | null, };
+
+export type PointerButton = "left" | "middle" | "right" | "none";
+
+export type PointerKind = "press" | "drag" | "release" | "wheel";
+
+/**
  * A key for a component or, with no id, for the zone's editor. The empty answer shows that the zone is alive.
  */
 export type PressKey = { id: number | null, data: string, };
@@ -65,7 +74,7 @@ export type Slot = { "kind": "header" } | { "kind": "footer" } | { "kind": "abov
 /**
  * A transcript item, in Pi's shapes.
  */
-export type Subject = { "kind": "tool", name: string, callId: string, args: JsonValue, result: JsonValue | null, started: boolean, done: boolean, failed: boolean, } | { "kind": "message", message: JsonValue, } | { "kind": "entry", entry: JsonValue, } | { "kind": "markdown", text: string, messageType: string, };
+export type Subject = { "kind": "tool", name: string, callId: string, args: JsonValue, whole: boolean, result: JsonValue | null, started: boolean, done: boolean, failed: boolean, } | { "kind": "message", message: JsonValue, } | { "kind": "entry", entry: JsonValue, } | { "kind": "markdown", text: string, messageType: string, streaming: boolean, };
 
 /**
  * What the terminal interface tells a zone.
@@ -75,7 +84,7 @@ export type Tell = { "op": "look", look: Look, } | { "op": "view", view: View, }
 /**
  * What a zone tells the terminal interface. None of these has an answer.
  */
-export type UiCall = { "op": "draw", id: number, extension: string, slot: Slot, lines: Array<string>, } | { "op": "remove", id: number, } | { "op": "offer", offer: Offer, } | { "op": "stale", item: number, } | { "op": "setWorking", working: Working, } | { "op": "setToolsExpanded", expanded: boolean, } | { "op": "setTheme", name: string, colors: { [key in string]: string } | null, } | { "op": "filterKeys", on: boolean, } | { "op": "provideCompletions", triggers: Array<string> | null, } | { "op": "drawEditor", extension: string, lines: Array<string> | null, text: string, } | { "op": "submit", text: string, followUp: boolean, } | { "op": "action", action: string, };
+export type UiCall = { "op": "draw", id: number, extension: string, slot: Slot, lines: Array<string>, wantsReleases: boolean, } | { "op": "remove", id: number, } | { "op": "offer", offer: Offer, } | { "op": "stale", item: number, } | { "op": "setWorking", working: Working, } | { "op": "setToolsExpanded", expanded: boolean, } | { "op": "setTheme", name: string, colors: { [key in string]: string } | null, } | { "op": "filterKeys", on: boolean, } | { "op": "provideCompletions", triggers: Array<string> | null, } | { "op": "drawEditor", extension: string, lines: Array<string> | null, text: string, } | { "op": "submit", text: string, followUp: boolean, } | { "op": "action", action: string, };
 
 export type View = { columns: number, 
 /**
@@ -91,6 +100,7 @@ export type Working = { hidden: boolean, message: string | null, frames: Array<s
 export type Requests = {
   "ui.tell": { params: Tell; reply: void };
   "ui.key": { params: PressKey; reply: void };
+  "ui.point": { params: Point; reply: boolean };
   "ui.filter": { params: FilterKey; reply: string | null };
   "ui.render": { params: Render; reply: Rendered };
   "ui.complete": { params: Complete; reply: Array<Completion> };

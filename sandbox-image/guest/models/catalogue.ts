@@ -33,6 +33,14 @@ export function availableOf(provider: ListedProvider): Foreign[] {
   return available.size > 0 ? modelsOf(provider).filter((model) => available.has(model.id)) : [];
 }
 
+/** The models of one of Pi's types. */
+export function ofType(provider: ListedProvider, type: string, onlyAvailable: boolean): Foreign[] {
+  if (type === "chat") return onlyAvailable ? availableOf(provider) : modelsOf(provider);
+  return provider.others.flatMap(([model, isAvailable]: Foreign) =>
+    model.type === type && (isAvailable || !onlyAvailable) ? [model] : []
+  );
+}
+
 /** Whether the provider's key is one of the host's, which a zone knows only as a placeholder. */
 export function hostHasKey(id: string): boolean {
   const source = listed(id)?.source;

@@ -27,7 +27,7 @@ export interface Provider {
   hasKey(): boolean | Promise<boolean>;
   key(signal: AbortSignal): Promise<Partial<ZoneAuth>>;
   headers(model: string): Promise<Record<string, string>>;
-  /** The APIs that `streamSimple` is for. */
+  /** The APIs that the extension brings the code for. */
   ownApis(): string[];
   streamSimple?(model: Foreign, context: Foreign, options: Foreign): AsyncIterable<Foreign>;
   /** Takes Pi's `RefreshModelsContext`. */
@@ -57,7 +57,7 @@ export function fromConfig(id: string, config: Foreign): Provider {
     hasKey: () => typeof config.apiKey === "string" && isSet(config.apiKey),
     key: async () => ({ apiKey: config.apiKey && await resolve(config.apiKey) }),
     headers: (model) => resolveAll({ ...config.headers, ...models?.find((known) => known.id === model)?.headers }),
-    ownApis: () => config.streamSimple ? [api] : [],
+    ownApis: () => [...config.streamSimple ? [api] : [], ...Object.keys({ ...config.classifiers, ...config.images })],
     streamSimple: config.streamSimple?.bind(config),
     refreshModels: config.refreshModels && (async (context) => {
       models = await config.refreshModels(context);
@@ -71,19 +71,25 @@ export function fromNative(native: Foreign): Provider {
     fileExists: (path: string) => Deno.stat(path).then(() => true, () => false),
   };
   const apiKey = native.auth?.apiKey;
+  const others = (): Foreign[] => native.getAllModels?.().filter(({ type = "chat" }) => type !== "chat") ?? [];
   return {
     native,
     oauth: native.auth?.oauth,
     settings(tokens) {
       const models = native.filterModels?.(native.getModels(), tokens) ?? native.getModels();
       const defaultModel = native.getDefaultModelId?.();
-      return { name: native.name, baseUrl: native.baseUrl, defaultModel, models: withoutHeaders(models) };
+      return {
+        name: native.name,
+        baseUrl: native.baseUrl,
+        defaultModel,
+        models: withoutHeaders([...models, ...others()]),
+      };
     },
     hasKey: async () =>
       !!await (apiKey?.check ?? apiKey?.resolve)?.call(apiKey, { ctx, signal: new AbortController().signal }),
     key: async (signal) => (await apiKey?.resolve({ ctx, signal }))?.auth ?? {},
     headers: () => Promise.resolve({ ...native.headers }),
-    ownApis: () => [...new Set<string>(native.getModels().map((model: Foreign) => model.api))],
+    ownApis: () => [...new Set<string>([...native.getModels(), ...others()].map((model) => model.api))],
     streamSimple: (model, context, options) => native.streamSimple(model, context, options),
     refreshModels: native.refreshModels?.bind(native),
   };

@@ -41,5 +41,7 @@ export function callOptions(options: Foreign): CallOptions {
     sessionId,
     thinkingBudgets,
     timeoutMs,
+    toolChoice: options.toolChoice,
+    samplingParams: options.samplingParams,
   };
 }

@@ -1,6 +1,6 @@
 // Models for extensions: the providers that they register, and the calls that they make through the host.
 
-import { need, unsupported } from "../extensions/host.ts";
+import { need } from "../extensions/host.ts";
 import { whenLoaded } from "../extensions/libraries.ts";
 import type { Extension, Foreign } from "../extensions/types.ts";
 import type { Handlers } from "../link.ts";
@@ -8,6 +8,7 @@ import type { Requests } from "../messages/models.ts";
 import { authorize } from "./auth.ts";
 import { routeBedrock } from "./bedrock.ts";
 import { setCatalogue } from "./catalogue.ts";
+import { callBack } from "./complete.ts";
 import { routePlaceholders } from "./fetch.ts";
 import { receive } from "./host.ts";
 import { login } from "./login.ts";
@@ -15,11 +16,14 @@ import * as providers from "./providers.ts";
 import { createRegistry, shareModels } from "./registry.ts";
 import { registerRouter, route, unregisterRouter } from "./routers.ts";
 import { runStream } from "./stream.ts";
+import { runTask } from "./tasks.ts";
 
 export const handlers: Handlers<Requests> = {
   "models.catalogue": setCatalogue,
   "models.authorize": authorize,
   "models.stream": runStream,
+  "models.task": runTask,
+  "models.callBack": callBack,
   "models.route": route,
   "models.login": login,
   "models.output": receive,
@@ -30,7 +34,6 @@ export const models = {
   api: (extension: Extension) => ({
     registerProvider(provider: Foreign, config?: Foreign) {
       need("models", extension, "registerProvider");
-      if (config?.images || config?.classifiers) unsupported(extension, "image and classifier models");
       providers.register(extension, provider, config);
     },
     unregisterProvider(id: string) {

@@ -89,14 +89,16 @@ async function announce(id: string, tokens?: Foreign): Promise<void> {
   const [config, known] = [provider.settings(tokens), provider.hasKey()];
   const hasKey = typeof known === "boolean" ? known : await known;
   if (config.models) {
-    const models = config.models.map((model: Foreign) => ({ ...MODEL_DEFAULTS, name: model.id, ...model }));
+    const all: Foreign[] = config.models.map((model: Foreign) => ({ ...MODEL_DEFAULTS, name: model.id, ...model }));
     const source = listed(id)?.source ?? (hasKey ? "extension" : null);
+    const models = all.filter(({ type = "chat" }) => type === "chat");
     foresee(id, {
       id,
       name: config.name ?? id,
       source,
       models,
       available: source ? models.map(({ id }: Foreign) => id) : [],
+      others: all.filter((model) => !models.includes(model)).map((model) => [model, !!source]),
     });
   }
   const registration = { config, ownApis: provider.ownApis(), hasKey, hasLogin: !!provider.oauth };

@@ -4,14 +4,12 @@ import { describe, has, need, unsupported } from "../extensions/host.ts";
 import { addProviders } from "../extensions/sdk.ts";
 import type { Extension, Foreign } from "../extensions/types.ts";
 import { authorize } from "./auth.ts";
-import { allListed, availableOf, hostHasKey, listed, modelsOf } from "./catalogue.ts";
+import { allListed, availableOf, hostHasKey, listed, modelsOf, ofType } from "./catalogue.ts";
 import { complete, stream } from "./complete.ts";
 import { placeholder } from "./fetch.ts";
 import { ask } from "./host.ts";
 import { refresh, registered } from "./providers.ts";
-
-/** Stream options that stay in the zone, since the host makes the request. */
-const LOCAL_OPTIONS = ["onPayload", "onResponse", "onProviderStreamEvent", "fetch", "toolChoice", "samplingParams"];
+import { perform } from "./tasks.ts";
 
 /** Pi's names for the host's key sources. */
 const SOURCES: Record<string, string> = {
@@ -31,25 +29,20 @@ async function requestAuth(provider: string, model = ""): Promise<Foreign> {
 export function createRegistry(extension: Extension, registrars: object): Foreign {
   const calling = (name: string, run: typeof stream) => (model: Foreign, context: Foreign, options?: Foreign) => {
     need("models", extension, `modelRegistry.${name}`);
-    for (const option of LOCAL_OPTIONS) {
-      if (options?.[option]) unsupported(extension, `${option} in modelRegistry.${name}`);
-    }
+    if (options?.fetch) unsupported(extension, `its own fetch in modelRegistry.${name}`);
     return run(model, context, options);
   };
   const auth = (provider: string, model?: string) => {
     need("models", extension, "modelRegistry.getApiKeyAndHeaders");
     return requestAuth(provider, model);
   };
-  const lacking = (feature: string) => () => {
-    unsupported(extension, feature);
-    return Promise.reject(new Error(`Picket has no ${feature}`));
-  };
   const getAll = () => allListed().flatMap(modelsOf);
   const getAvailable = () => allListed().flatMap(availableOf);
   const find = (provider: string, id: string) => modelsOf(listed(provider)).find((model) => model.id === id);
-  const findOfType = (type: string, provider: string, id: string) => type === "chat" ? find(provider, id) : undefined;
-  const ofType = (models: () => Foreign[], type: string, provider?: string) =>
-    type === "chat" ? models().filter((model) => !provider || model.provider === provider) : [];
+  const typed = (onlyAvailable: boolean) => (type: string, id?: string) =>
+    allListed().flatMap((provider) => !id || provider.id === id ? ofType(provider, type, onlyAvailable) : []);
+  const findOfType = (type: string, provider: string, id: string) =>
+    typed(false)(type, provider).find((model) => model.id === id);
   return {
     ...registrars,
     getAll,
@@ -57,8 +50,8 @@ export function createRegistry(extension: Extension, registrars: object): Foreig
     find,
     findOfType,
     getModelOfType: findOfType,
-    getModelsOfType: (type: string, provider?: string) => ofType(getAll, type, provider),
-    getAvailableOfType: (type: string, provider?: string) => Promise.resolve(ofType(getAvailable, type, provider)),
+    getModelsOfType: typed(false),
+    getAvailableOfType: (type: string, provider?: string) => Promise.resolve(typed(true)(type, provider)),
     getError: () => undefined,
     async refresh() {
       if (has("models")) await Promise.all([ask({ type: "refresh" }), ...[...registered.keys()].map(refresh)]);
@@ -95,8 +88,8 @@ export function createRegistry(extension: Extension, registrars: object): Foreig
     stream: calling("stream", stream),
     streamSimple: calling("streamSimple", stream),
     complete: calling("complete", complete),
-    classify: lacking("classifier models"),
-    generateImages: lacking("image models"),
+    classify: calling("classify", perform("classifier")),
+    generateImages: calling("generateImages", perform("image")),
   };
 }
 

@@ -57,8 +57,8 @@ export class ZoneUi {
       registerEntryRenderer: (type: string, value: Renderer) =>
         this.register(() => renderers().entries.set(type, { extension, value })),
       registerToolRenderer: (value: Resolver) => this.register(() => renderers().resolvers.push({ extension, value })),
-      registerMarkdownTransformer: (value: Transformer) =>
-        this.register(() => renderers().transformers.push({ extension, value })),
+      registerMarkdownTransformer: (value: Transformer, { messageTypes = ["user", "assistant"] }: Foreign = {}) =>
+        this.register(() => renderers().transformers.push({ extension, value, messageTypes })),
     };
   }
 

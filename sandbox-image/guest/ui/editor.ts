@@ -1,7 +1,9 @@
 // An extension's replacement for the editor. What it submits goes to the host as this zone's input.
 
 import type { Foreign } from "../extensions/types.ts";
+import type { Point } from "../messages/ui.ts";
 import { type ProviderFactory, stack } from "./completion.ts";
+import { point } from "./pointer.ts";
 import { theme } from "./theme.ts";
 import { guarded, keybindings, linesOf, terminal, type Zone } from "./zone.ts";
 
@@ -81,6 +83,10 @@ export class ZoneEditor {
 
   press(data: string): void {
     guarded(this.zone, this.extension, () => this.component.handleInput(data));
+  }
+
+  point(event: Point): boolean {
+    return guarded(this.zone, this.extension, () => point(this.component, event)) !== undefined;
   }
 
   /** An editor that cannot render gives way to the host's. */

@@ -1,6 +1,6 @@
 // What the host's terminal interface tells this zone and asks of it.
 
-import type { Complete, FilterKey, PressKey, Render, Tell } from "../messages/ui.ts";
+import type { Complete, FilterKey, Point, PressKey, Render, Tell } from "../messages/ui.ts";
 import { complete } from "./completion.ts";
 import { current, setEditorText, type Setup } from "./setup.ts";
 import { guarded, terminal } from "./zone.ts";
@@ -41,6 +41,12 @@ function press({ id, data }: PressKey): void {
   current?.stage.draw();
 }
 
+function point(event: Point): boolean {
+  const handled = event.id === null ? current?.editor?.point(event) : current?.stage.point(event.id, event);
+  current?.stage.draw();
+  return handled ?? false;
+}
+
 function filter({ data }: FilterKey): string | null {
   for (const { extension, handler } of current?.filters ?? []) {
     const verdict = guarded(current!.zone, extension, () => handler(data));
@@ -53,6 +59,7 @@ function filter({ data }: FilterKey): string | null {
 export const handlers = {
   "ui.tell": tell,
   "ui.key": press,
+  "ui.point": point,
   "ui.filter": filter,
   "ui.render": (request: Render) => current?.renderers.render(request),
   "ui.complete": (request: Complete, signal: AbortSignal) => complete(current?.providers ?? [], request, signal),

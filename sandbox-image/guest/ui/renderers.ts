@@ -38,7 +38,7 @@ export class Renderers {
   readonly resolvers: Owned<Resolver>[] = [];
   readonly messages = new Map<string, Owned<Renderer>>();
   readonly entries = new Map<string, Owned<Renderer>>();
-  readonly transformers: Owned<Transformer>[] = [];
+  readonly transformers: (Owned<Transformer> & { messageTypes: string[] })[] = [];
   private readonly rows = new Map<number, Row>();
 
   constructor(private readonly zone: Zone) {}
@@ -64,20 +64,23 @@ export class Renderers {
       case "entry":
         return this.custom(request, this.entries, subject.entry);
       case "markdown": {
-        const context = { messageType: subject.messageType, isStreaming: false, availableWidth: request.width };
+        const { messageType, streaming } = subject;
+        const context = { messageType, isStreaming: streaming, availableWidth: request.width };
+        const due = this.transformers.filter(({ messageTypes }) => messageTypes.includes(messageType));
         const apply = (text: string, { extension, value }: Owned<Transformer>) =>
           guarded(this.zone, extension, () => value(text, context)) ?? text;
-        return { ...BUILT_IN, markdown: this.transformers.reduce(apply, subject.text) };
+        return { ...BUILT_IN, markdown: due.length ? due.reduce(apply, subject.text) : null };
       }
     }
   }
 
-  private lines(extension: string, width: number, make: () => Component | undefined): string[] | null {
+  private lines(extension: string, width: number, make: () => Component | undefined, reports = true): string[] | null {
     const render = () => {
       const component = make();
       return component && linesOf(component, width);
     };
-    return guarded(this.zone, extension, render) ?? null;
+    // A renderer may well trip over arguments that have yet to come.
+    return guarded(reports ? this.zone : { ...this.zone, report: () => {} }, extension, render) ?? null;
   }
 
   private custom({ width, expanded }: Render, renderers: Map<string, Owned<Renderer>>, subject: Foreign): Rendered {
@@ -106,18 +109,19 @@ export class Renderers {
     this.rows.set(item, row);
     if (this.rows.size > KEPT_ROWS) this.rows.delete(this.rows.keys().next().value!);
 
+    const args = call.args ?? {};
     const options = { expanded, isPartial: !call.done };
     const context = (lastComponent?: Component) => ({
       ...options,
       ...hints,
-      args: call.args,
+      args,
       toolCallId: call.callId,
       invalidate: () => this.zone.send({ op: "stale", item }),
       lastComponent,
       state: row.state,
       cwd: this.zone.cwd(),
       executionStarted: call.started,
-      argsComplete: true,
+      argsComplete: call.whole,
       showImages: false,
       isError: call.failed,
       outputPad: 1,
@@ -125,13 +129,13 @@ export class Renderers {
     const ownShell = renderShell === "self";
     // The host's own frame takes three columns.
     const room = ownShell ? width : Math.max(1, width - 3);
-    const drawCall = () => row.call = renderCall?.(call.args, theme, context(row.call));
+    const drawCall = () => row.call = renderCall?.(args, theme, context(row.call));
     const drawResult = () =>
       row.result = call.result ? renderResult?.(call.result, options, theme, context(row.result)) : undefined;
     return {
       ...BUILT_IN,
       ownShell,
-      call: this.lines(extension, room, drawCall),
+      call: this.lines(extension, room, drawCall, call.whole),
       body: this.lines(extension, room, drawResult),
     };
   }

@@ -1,7 +1,8 @@
 // The zone's components that are on the screen. Each is rendered here, and its lines are sent when they change.
 
-import type { Slot } from "../messages/ui.ts";
+import type { Point, Slot } from "../messages/ui.ts";
 import { type OverlayOptions, place, type Placed } from "./overlay.ts";
+import { point } from "./pointer.ts";
 import { type Component, guarded, keybindings, linesOf, terminal, type Zone } from "./zone.ts";
 
 const FRAME_MS = 16;
@@ -131,6 +132,13 @@ export class Stage {
     if (shown) guarded(this.zone, shown.extension, () => shown.component.handleInput?.(data));
   }
 
+  point(id: number, event: Point): boolean {
+    const shown = this.mounted.get(id);
+    const result = shown && guarded(this.zone, shown.extension, () => point(shown.component, event));
+    if (result?.focus && typeof shown?.place === "object") this.focus(shown.component);
+    return result !== undefined;
+  }
+
   dismiss(id: number): void {
     const shown = this.mounted.get(id);
     shown?.abandon?.();
@@ -171,10 +179,11 @@ export class Stage {
     const { id, extension, component } = shown;
     if ("focused" in component) component.focused = this.focused() === shown;
     const frame = this.frame(shown);
-    const sent = JSON.stringify(frame);
+    const wantsReleases = component.wantsKeyRelease === true;
+    const sent = JSON.stringify(frame && [frame, wantsReleases]);
     if (sent === shown.sent || !this.mounted.has(id)) return;
     shown.sent = sent;
-    this.zone.send(frame ? { op: "draw", id, extension, ...frame } : { op: "remove", id });
+    this.zone.send(frame ? { op: "draw", id, extension, wantsReleases, ...frame } : { op: "remove", id });
   }
 
   private frame({ component, place: where }: Mounted): { slot: Slot; lines: string[] } | undefined {

@@ -16,6 +16,8 @@ export interface Zone {
 export interface Component {
   render(width: number): readonly string[];
   handleInput?(data: string): void;
+  handleMouse?(event: object): Foreign;
+  wantsKeyRelease?: boolean;
   invalidate?(): void;
   dispose?(): void;
   focused?: boolean;

@@ -26,6 +26,7 @@ impl Link {
                 if self.why_closed().is_none() {
                     asked.insert(id, waiter);
                     drop(asked);
+                    self.0.called.notify_one();
                     self.send(Frame::new(Kind::Call, id, payload));
                 }
             }

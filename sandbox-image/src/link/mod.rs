@@ -38,6 +38,7 @@ struct Shared {
     closed: CancellationToken,
     /// The host's calls that wait for an answer.
     asked: Mutex<HashMap<u32, call::Waiter>>,
+    called: tokio::sync::Notify,
     /// The zone's calls that wait for an answer.
     owed: Mutex<HashMap<u32, CancellationToken>>,
     streams: Mutex<HashMap<u32, stream::State>>,
@@ -56,6 +57,7 @@ impl Link {
             reason: OnceLock::new(),
             closed: CancellationToken::new(),
             asked: Mutex::default(),
+            called: tokio::sync::Notify::new(),
             owed: Mutex::default(),
             streams: Mutex::default(),
             inbox: Mutex::default(),
@@ -93,6 +95,11 @@ impl Link {
     /// Whether neither end waits for an answer of the other's.
     pub fn is_idle(&self) -> bool {
         self.0.asked.lock().is_empty() && self.0.owed.lock().is_empty()
+    }
+
+    /// Waits until the host has made a call since the last such wait. For one waiter.
+    pub async fn called(&self) {
+        self.0.called.notified().await;
     }
 
     pub(crate) fn reason(&self) -> Closed {

@@ -130,6 +130,11 @@ pub enum Job {
         name: String,
         arguments: Value,
     },
+    /// A tool's `prepareLoadout`. Reply: its changes, or null.
+    PrepareLoadout {
+        extension: usize,
+        name: String,
+    },
     /// A tool's `directCallError`, about the call of `called`. Reply: the text, or null.
     DirectCallError {
         extension: usize,
@@ -334,6 +339,16 @@ pub enum Registration {
     Tool {
         definition: Value,
         prepares_arguments: bool,
+    },
+    /// A namespace whose tools are still coming.
+    Pending {
+        name: String,
+        description: Option<String>,
+    },
+    /// Its tools have come, or with `error` never will.
+    Settled {
+        name: String,
+        error: Option<String>,
     },
     Command {
         name: String,

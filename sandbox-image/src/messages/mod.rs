@@ -33,6 +33,7 @@ macro_rules! messages {
 
 pub mod census;
 pub mod child;
+pub mod courier;
 pub mod extension;
 pub mod files;
 pub mod models;
@@ -46,6 +47,7 @@ pub fn typescript() -> Vec<(&'static str, String)> {
     let mut area = |name, declare| areas.push((name, Declarations::render(declare)));
     area("census", census::declare);
     area("child", child::declare);
+    area("courier", courier::declare);
     area("extension", extension::declare);
     area("files", files::declare);
     area("models", models::declare);

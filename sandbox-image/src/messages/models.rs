@@ -46,6 +46,13 @@ pub enum ModelsCall {
         model: String,
         messages: Vec<Value>,
         options: CallOptions,
+        hooks: CallHooks,
+    },
+    /// Gives a decision or image model its task. Reply: Pi's result.
+    Task {
+        provider: String,
+        model: String,
+        task: Value,
     },
     /// An HTTP request that carried a provider's placeholder. The response comes as [`Output`].
     Relay {
@@ -86,6 +93,8 @@ pub struct CallOptions {
     pub thinking_budgets: Option<Value>,
     pub max_tokens: Option<f64>,
     pub temperature: Option<f64>,
+    pub tool_choice: Option<Value>,
+    pub sampling_params: Option<Value>,
     pub cache_retention: Option<String>,
     pub session_id: Option<String>,
     pub timeout_ms: Option<f64>,
@@ -93,6 +102,32 @@ pub struct CallOptions {
     pub max_retry_delay_ms: Option<f64>,
     pub transport: Option<String>,
     pub websocket_connect_timeout_ms: Option<f64>,
+}
+
+/// Which of Pi's callbacks a call has. Each is run with a [`CallBack`].
+#[derive(Clone, Copy, Deserialize, TS)]
+pub struct CallHooks {
+    pub payload: bool,
+    pub response: bool,
+    pub event: bool,
+}
+
+/// Runs a callback of the zone's call `id`. Reply: what it returns, or null.
+#[derive(Serialize, TS)]
+pub struct CallBack {
+    pub id: u32,
+    pub name: String,
+    pub argument: Value,
+}
+
+/// Runs an extension's own `classify` or `generateImages`. Reply: its result.
+#[derive(Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskJob {
+    pub model: Value,
+    pub task: Value,
+    /// False when the host has a key, for which the extension gets a placeholder.
+    pub needs_key: bool,
 }
 
 #[derive(Deserialize, TS)]
@@ -150,6 +185,8 @@ pub struct ListedProvider {
     pub models: Option<Vec<Value>>,
     /// The ids of the models that can be called.
     pub available: Vec<String>,
+    /// Its decision and image models, if it is set up, each with whether it can be called.
+    pub others: Vec<(Value, bool)>,
 }
 
 /// Asks a provider's own zone what to send with a request.
@@ -243,6 +280,8 @@ messages! {
         "models.catalogue": Catalogue => (),
         "models.authorize": Authorize => ZoneAuth,
         "models.stream": StreamJob => (),
+        "models.task": TaskJob => Value,
+        "models.callBack": CallBack => Value,
         "models.route": RouteJob => Routed,
         "models.login": LoginJob => Value,
         "models.output": Output => (),

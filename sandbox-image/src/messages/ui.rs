@@ -16,6 +16,8 @@ pub enum UiCall {
         extension: String,
         slot: Slot,
         lines: Vec<String>,
+        #[serde(default)]
+        wants_releases: bool,
     },
     Remove {
         id: u32,
@@ -142,6 +144,43 @@ pub struct PressKey {
     pub data: String,
 }
 
+/// A mouse event for a component or, with no id, for the zone's editor. Answered with whether it was handled.
+#[derive(Clone, Debug, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct Point {
+    pub id: Option<u32>,
+    pub kind: PointerKind,
+    pub button: PointerButton,
+    pub x: i32,
+    pub y: i32,
+    pub screen_x: u16,
+    pub screen_y: u16,
+    pub width: u16,
+    pub height: u16,
+    pub shift: bool,
+    pub alt: bool,
+    pub ctrl: bool,
+    pub wheel_delta: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub enum PointerKind {
+    Press,
+    Drag,
+    Release,
+    Wheel,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub enum PointerButton {
+    Left,
+    Middle,
+    Right,
+    None,
+}
+
 /// Answered with the key as the zone's handlers left it, or with nothing if one consumed it.
 #[derive(Clone, Debug, Serialize, TS)]
 pub struct FilterKey {
@@ -201,10 +240,27 @@ pub struct View {
 #[derive(Clone, Debug, Serialize, Deserialize, TS)]
 #[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Subject {
-    Tool { name: String, call_id: String, args: Value, result: Option<Value>, started: bool, done: bool, failed: bool },
-    Message { message: Value },
-    Entry { entry: Value },
-    Markdown { text: String, message_type: String },
+    Tool {
+        name: String,
+        call_id: String,
+        args: Value,
+        whole: bool,
+        result: Option<Value>,
+        started: bool,
+        done: bool,
+        failed: bool,
+    },
+    Message {
+        message: Value,
+    },
+    Entry {
+        entry: Value,
+    },
+    Markdown {
+        text: String,
+        message_type: String,
+        streaming: bool,
+    },
 }
 
 /// A part that is `None` keeps its built-in look.
@@ -233,6 +289,7 @@ messages! {
     requests {
         "ui.tell": Tell => (),
         "ui.key": PressKey => (),
+        "ui.point": Point => bool,
         "ui.filter": FilterKey => Option<String>,
         "ui.render": Render => Rendered,
         "ui.complete": Complete => Vec<Completion>,

@@ -85,7 +85,12 @@ impl Seen {
             system: text(&body["system"]) + &text(&body["systemInstruction"]["parts"]),
             tools: items(tools)
                 .iter()
-                .map(|tool| string(&tool.get("function").or(tool.get("toolSpec")).unwrap_or(tool)["name"]).into())
+                .map(|tool| {
+                    string(
+                        &tool.get("function").or(tool.get("custom")).or(tool.get("toolSpec")).unwrap_or(tool)["name"],
+                    )
+                    .into()
+                })
                 .collect(),
             user_texts: Vec::new(),
             assistant_texts: Vec::new(),

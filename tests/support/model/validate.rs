@@ -65,7 +65,7 @@ fn anthropic(seen: &Seen) -> Verdict {
     require!(seen.headers.contains_key("anthropic-version"), "anthropic-version is required");
     only_fields(
         body,
-        "model messages max_tokens stream system tools tool_choice thinking output_config temperature top_p top_k metadata stop_sequences",
+        "model messages max_tokens stream system tools tool_choice thinking output_config temperature top_p top_k metadata stop_sequences fallbacks",
     )?;
     let max_tokens = body["max_tokens"].as_u64().filter(|tokens| *tokens > 0).ok_or("max_tokens is required")?;
     if body["thinking"]["type"] == "enabled" {
@@ -87,7 +87,11 @@ fn anthropic(seen: &Seen) -> Verdict {
     let (mut waiting, mut used) = (BTreeSet::new(), BTreeSet::new());
     for message in messages {
         let content = &message["content"];
-        require!(["user", "assistant"].contains(&string(&message["role"])), "unexpected role {}", message["role"]);
+        require!(
+            ["user", "assistant", "system"].contains(&string(&message["role"])),
+            "unexpected role {}",
+            message["role"]
+        );
         require!(!items(content).is_empty() || !string(content).trim().is_empty(), "a message must have content");
         let results = items(content).iter().take_while(|block| block["type"] == "tool_result").count();
         for block in &items(content)[..results] {
@@ -122,6 +126,7 @@ fn anthropic_block(block: &Value) -> Verdict {
             ["image/jpeg", "image/png", "image/gif", "image/webp"].contains(&string(&block["source"]["media_type"]))
         }
         "thinking" => block["signature"] == signature(Api::Anthropic),
+        "tool_addition" => block["tool"]["definition"]["input_schema"].is_object(),
         "redacted_thinking" => block["data"].is_string(),
         "tool_use" => is_identifier(string(&block["id"]), 64) && block["input"].is_object(),
         _ => false,
@@ -139,7 +144,8 @@ fn completions(body: &Value) -> Verdict {
         let (role, content) = (string(&message["role"]), &message["content"]);
         require!(["system", "developer", "user", "assistant", "tool"].contains(&role), "unexpected role {role}");
         require!(
-            content.is_string() || !items(content).is_empty() || !items(&message["tool_calls"]).is_empty(),
+            content.is_string()
+                || [content, &message["tool_calls"], &message["tools"]].iter().any(|it| !items(it).is_empty()),
             "a message must have content"
         );
         require!(
@@ -153,7 +159,10 @@ fn completions(body: &Value) -> Verdict {
         require!(waiting.is_empty(), "tool_calls without a response: {waiting:?}");
         for call in items(&message["tool_calls"]) {
             require!((1..=40).contains(&string(&call["id"]).len()), "a call's id has 1 to 40 characters");
-            require!(call["function"]["arguments"].is_string(), "arguments must be a string");
+            require!(
+                call["function"]["arguments"].is_string() || call["custom"]["input"].is_string(),
+                "arguments must be a string"
+            );
             waiting.insert(string(&call["id"]));
         }
     }
@@ -185,7 +194,14 @@ fn responses(body: &Value) -> Verdict {
                 require!(item["arguments"].is_string(), "arguments must be a string");
                 waiting.insert(string(&item["call_id"]));
             }
-            "function_call_output" => {
+            "custom_tool_call" => {
+                require!(id.is_none_or(|id| id.starts_with("ctc")) && item["input"].is_string(), "bad call {item}");
+                waiting.insert(string(&item["call_id"]));
+            }
+            "additional_tools" => {
+                require!(!items(&item["tools"]).is_empty(), "additional_tools needs tools");
+            }
+            "function_call_output" | "custom_tool_call_output" => {
                 require!(waiting.remove(string(&item["call_id"])), "no tool call found for {}", item["call_id"]);
             }
             "message" => {

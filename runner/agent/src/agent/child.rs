@@ -123,7 +123,7 @@ impl Agent {
             resources: Live::new(resources_for(request, &self.loadout().resources())),
             toolbox: parts.toolbox.in_folder(&cwd),
             extensions: parts.extensions.emptied(),
-            mcp: picket_mcp::Servers::new(parts.user.clone()),
+            mcp: picket_mcp::Servers::new(parts.user.clone(), None),
             admission: parts.admission.logging_to(audit.clone()),
             cwd,
             audit,

@@ -16,8 +16,9 @@ use serde::Serialize;
 
 use super::core::Core;
 use super::registry::{Caller, Registered, Registry};
+use super::script_tools::ScriptTools;
 use super::{Result, Selection, Transcript};
-use crate::extensions::{DiscoveredFile, Occasion, ResourceKind};
+use crate::extensions::{DiscoveredFile, LoadoutChanges, Occasion, ResourceKind};
 use crate::mcp;
 use crate::resources::{
     CODEMODE, PromptModel, PromptOptions, Resources, Sections, SourceInfo, TOOL_SEARCH, diff_sections,
@@ -58,6 +59,7 @@ struct Prompting {
     extended: Option<Extended>,
     /// What `before_agent_start` handlers made of the options, until the run ends.
     of_run: Option<PromptOptions>,
+    changes: Arc<LoadoutChanges>,
 }
 
 /// Something that a leading `/` can name, apart from the interface's own commands.
@@ -151,6 +153,16 @@ impl Loadout {
         }
     }
 
+    /// Before a request: asks the active tools how the model is to see the tools.
+    pub(super) async fn prepare(&self) {
+        let changes = self.core.extensions().prepare_loadout(&self.active_tools()).await;
+        self.prompting.lock().changes = Arc::new(changes);
+    }
+
+    pub(super) fn changes(&self) -> Arc<LoadoutChanges> {
+        self.prompting.lock().changes.clone()
+    }
+
     /// Skills, templates and context files, with those that extensions added.
     pub fn resources(&self) -> Arc<Resources> {
         let base = self.core.parts().resources.get();
@@ -193,7 +205,12 @@ impl Loadout {
             name: model.name.clone(),
             provider: model.provider.clone(),
         });
-        for tool in self.all_tools() {
+        let (tools, active) = (self.all_tools(), self.active_tools());
+        let scripts = ScriptTools { setting: self.core.settings().codemode, active: &active };
+        let section = scripts.section(&tools.iter().map(|tool| tool.spec()).collect::<Vec<_>>());
+        options.sections.extend((!section.is_empty()).then(|| (CODEMODE.to_owned(), section)));
+        for tool in tools {
+            options.hidden_tools.extend(scripts.withholds(tool.spec()).then(|| tool.spec().name.clone()));
             let ToolSpec { name, prompt_snippet, prompt_guidelines, .. } = tool.spec();
             let words: Vec<_> = prompt_snippet.iter().flat_map(|snippet| snippet.split_whitespace()).collect();
             if !words.is_empty() {
@@ -207,7 +224,8 @@ impl Loadout {
     }
 
     fn prompt_options(&self) -> PromptOptions {
-        let mut base = self.system_prompt_options();
+        let (mut base, changes) = (self.system_prompt_options(), self.changes());
+        base.selected_tools.retain(|name| !changes.hidden_declarations.contains(name));
         let Some(run) = self.prompting.lock().of_run.clone() else { return base };
         base.tool_snippets.extend(run.tool_snippets);
         base.tool_guidelines.extend(run.tool_guidelines);
@@ -238,7 +256,10 @@ impl Loadout {
         let known = SystemMessage::current(self.transcript.session().context().messages.iter().map(Arc::as_ref));
         let SystemMessage { sections, tools_added: declared, .. } = known.unwrap_or_default();
         let sections: Sections = sections.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();
-        let active: Vec<_> = self.tools.lock().active().map(|found| declaration(found.tool.spec())).collect();
+        let scripts = ScriptTools { setting: self.core.settings().codemode, active: &self.active_tools() };
+        let active: Vec<_> = self.tools.lock().active().map(|found| found.tool.clone()).collect();
+        let active: Vec<_> =
+            active.iter().map(|tool| tool.spec()).filter(|tool| !scripts.withholds(tool)).map(declaration).collect();
         let gone = declared.iter().filter(|tool| !active.contains(tool));
         let update = SystemMessage {
             sections: diff_sections(&sections, &self.prompt_options().build_sections()?),
@@ -267,7 +288,8 @@ impl Loadout {
             _ => None,
         });
         let history: Vec<_> = history.collect();
-        if !history.is_empty() {
+        let section = history.iter().rev().find_map(|update| update.sections.get(CODEMODE));
+        if !history.is_empty() && !section.and_then(Option::as_deref).is_some_and(ScriptTools::were_withheld) {
             self.tools.lock().restore(&history, &self.core.options.tools);
         }
     }
@@ -326,5 +348,7 @@ fn add_discovered(resources: &mut Resources, DiscoveredFile { kind, path, text, 
 }
 
 fn declaration(spec: &ToolSpec) -> picket_models::Tool {
-    picket_models::Tool::new(&spec.name, &spec.description, spec.parameters.clone())
+    let mut tool = picket_models::Tool::new(&spec.name, &spec.description, spec.parameters.clone());
+    tool.extra.extend(spec.extra.get_key_value("constrainedSampling").map(|(name, it)| (name.clone(), it.clone())));
+    tool
 }

@@ -195,8 +195,8 @@ impl Agent {
         parts.mcp.watch(move || watcher.upgrade().into_iter().for_each(|agent| agent.loadout().refresh_tools()));
         parts.inference.watch(move |change| match (weak.upgrade(), change) {
             (Some(agent), Change::Providers) => agent.selection().refresh_model(),
-            (Some(agent), Change::Used { model, usage }) => {
-                agent.transcript().count_usage("extension", &model.provider, &model.id, usage)
+            (Some(agent), Change::Used { kind, model, usage }) => {
+                agent.transcript().count_usage(kind, &model.provider, &model.id, usage)
             }
             (None, _) => {}
         });

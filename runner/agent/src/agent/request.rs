@@ -13,7 +13,7 @@ use super::run::{Loop, Saved};
 use super::{Agent, Result};
 use crate::events::{Event, Update};
 use crate::extensions::events::Watched;
-use crate::extensions::{Extensions, Hook};
+use crate::extensions::{Extensions, Hook, LoadoutChanges};
 
 const IMAGE_BLOCKED: &str = "[An image is left out here: the images.blockImages setting is on.]";
 
@@ -85,10 +85,25 @@ impl Agent {
             messages.retain(|message| !matches!(**message, Message::System(_)));
             messages.insert(0, Arc::new(SystemMessage::new(forced, current.tools_added).into()));
         }
+        let changes = self.loadout().changes();
+        if !changes.descriptions.is_empty() || !changes.hidden_declarations.is_empty() {
+            messages.iter_mut().for_each(|message| change_tools(message, &changes));
+        }
         if self.settings().images.block_images {
             messages.iter_mut().for_each(block_images);
         }
         messages
+    }
+}
+
+fn change_tools(message: &mut Arc<Message>, changes: &LoadoutChanges) {
+    if matches!(**message, Message::System(_))
+        && let Message::System(update) = Arc::make_mut(message)
+    {
+        update.tools_added.retain(|tool| !changes.hidden_declarations.contains(&tool.name));
+        for tool in &mut update.tools_added {
+            changes.descriptions.get(&tool.name).inspect(|text| tool.description.clone_from(text));
+        }
     }
 }
 

@@ -147,6 +147,7 @@ impl Loop {
         let agent = self.agent.clone();
         let mut index = 0;
         loop {
+            agent.loadout().prepare().await;
             let update = agent.loadout().system_update()?;
             agent.extensions().emit(Watched::TurnStart { turn_index: index, timestamp: now_ms() }).await;
             agent.emit(Event::TurnStart);

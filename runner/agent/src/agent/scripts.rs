@@ -6,12 +6,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use picket_image::layout::{GUEST, HOME};
 use picket_image::process::{self, Command, Process};
 use picket_mcp::is_declarable;
+use picket_policy::ZoneId;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -21,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::nested::NestedCall;
 use super::registry::Caller;
 use super::{Agent, WeakAgent};
+use crate::extensions::Pending;
 use crate::resources::{CODEMODE, TOOL_SEARCH};
 use crate::session::EntryKind;
 use crate::tools::{Exposure, Tool, ToolCall, ToolError, ToolResult, ToolSpec};
@@ -38,6 +40,8 @@ them side by side, and filter large results. It is the body of an async function
 - `await tools.NAME(args)` calls a tool, and throws if that fails. bash gives { output, exit_code }, an MCP tool gives \
 { content, structuredContent, isError }, and most others give their text.
 - `await api(\"SERVER\", \"TOOL\", { query })` shows signatures. Look an MCP tool up before you call it.
+- `models.getAvailableOfType(\"classifier\" or \"image\")` lists decision and image models. Call them with \
+`models.classify(model, { state, questions })` and `models.generateImages(model, { input })`.
 - `return value`, `text(value)`, `image(block)` and `console.log()` make the output.
 - `store(key, value)` and `load(key)` keep small values between scripts.";
 
@@ -51,6 +55,7 @@ struct Script {
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Said {
     Call { id: u32, name: String, arguments: Value },
+    Task { id: u32, provider: String, model: String, task: Value },
     Cancel { id: u32 },
     Update { result: ToolResult },
     Store { data: Value },
@@ -95,12 +100,13 @@ impl Tool for Script {
         if self.spec.name == TOOL_SEARCH {
             return search(&agent, &call).await;
         }
-        let callable = agent
-            .loadout()
-            .all_tools()
-            .into_iter()
-            .filter(|it| agent.loadout().find(&it.spec().name, Caller::Tool).is_some());
-        let tools: Vec<_> = callable.map(|tool| for_scripts(tool.spec())).collect();
+        // In this order, so that a tool which comes in between is in one of the two.
+        let pending = [crate::mcp::pending(&agent.parts().mcp), agent.extensions().pending_namespaces()];
+        let (pending, tools) = (Vec::from_iter(pending.into_iter().flatten()), callable(&agent));
+        let coming: Vec<_> =
+            pending.iter().map(|it| json!({ "name": it.name, "description": it.description })).collect();
+        let names_models = code.is_some_and(|code| code.contains("models"));
+        let models = if names_models { agent.parts().inference.models_for_scripts() } else { Vec::new() };
         let stored = {
             let session = agent.session();
             let is_stored =
@@ -110,10 +116,17 @@ impl Tool for Script {
         run(
             &agent,
             &call,
-            json!({ "id": call.id, "code": call.permit.input()["code"], "tools": tools, "stored": stored }),
+            json!({ "id": call.id, "code": code, "tools": tools, "stored": stored, "pending": coming, "models": models }),
+            pending,
         )
         .await
     }
+}
+
+fn callable(agent: &Agent) -> Vec<Value> {
+    let mut tools = agent.loadout().all_tools();
+    tools.retain(|it| agent.loadout().find(&it.spec().name, Caller::Tool).is_some());
+    tools.iter().map(|tool| for_scripts(tool.spec())).collect()
 }
 
 fn for_scripts(spec: &ToolSpec) -> Value {
@@ -132,7 +145,7 @@ async fn search(agent: &Agent, call: &ToolCall) -> Result<ToolResult, ToolError>
         matches!(it.spec().exposure, Exposure::Codemode | Exposure::Deferred) && !active.contains(&it.spec().name)
     });
     let tools: Vec<_> = unloaded.iter().map(|tool| tool.spec()).filter(|it| is_declarable(&it.parameters)).collect();
-    let answer = run(agent, call, json!({ "search": call.permit.input(), "tools": tools })).await?;
+    let answer = run(agent, call, json!({ "search": call.permit.input(), "tools": tools }), Vec::new()).await?;
     let Some(ranked) = &answer.details else { return Ok(answer) };
     let found: Vec<_> =
         ranked.as_array().into_iter().flatten().filter_map(|name| tools.iter().find(|it| *name == it.name)).collect();
@@ -150,7 +163,7 @@ async fn search(agent: &Agent, call: &ToolCall) -> Result<ToolResult, ToolError>
     Ok(ToolResult { details: Some(json!({ "loaded": names })), ..ToolResult::text(text) })
 }
 
-async fn run(agent: &Agent, call: &ToolCall, job: Value) -> Result<ToolResult, ToolError> {
+async fn run(agent: &Agent, call: &ToolCall, job: Value, pending: Vec<Pending>) -> Result<ToolResult, ToolError> {
     let (program, args) =
         ("/opt/picket/bin/node".to_owned(), vec!["--no-warnings".to_owned(), format!("{GUEST}/scripts.mts")]);
     let command = Command { program, args, cwd: HOME.to_owned(), stdin: true, ..Command::default() };
@@ -168,12 +181,18 @@ async fn run(agent: &Agent, call: &ToolCall, job: Value) -> Result<ToolResult, T
         (FramedRead::new(output, LinesCodec::new_with_max_length(LINE_LIMIT)), FuturesUnordered::new());
     let (over, mut cancels) = (call.cancel.child_token(), HashMap::<u32, CancellationToken>::new());
     let is_script = call.permit.tool() == CODEMODE;
+    let mut pending: FuturesUnordered<_> =
+        pending.into_iter().map(|it| it.ready.map(move |ready| (it.name, ready))).collect();
     let serving = async {
         loop {
             let line = tokio::select! {
                 Some((id, result)) = calls.next() => {
                     cancels.remove(&id);
                     answers.send(json!({ "id": id, "result": result })).ok();
+                    continue;
+                }
+                Some((name, ready)) = pending.next() => {
+                    answers.send(json!({ "settled": name, "error": ready.err(), "callable": callable(agent) })).ok();
                     continue;
                 }
                 line = lines.next(), if calls.len() < MOST_CALLS => line,
@@ -184,7 +203,15 @@ async fn run(agent: &Agent, call: &ToolCall, job: Value) -> Result<ToolResult, T
                     let cancel = cancels.entry(id).or_insert_with(|| over.child_token()).clone();
                     let nested =
                         NestedCall { parent_id: call.id.clone(), name, arguments, cancel, on_update: Arc::new(drop) };
-                    calls.push(async move { (id, agent.call_tool(nested).await.result) });
+                    calls.push(async move { (id, json!(agent.call_tool(nested).await.result)) }.boxed());
+                }
+                Said::Task { id, provider, model, task } if is_script => {
+                    let cancel = cancels.entry(id).or_insert_with(|| over.child_token()).clone();
+                    let inference = agent.parts().inference.clone();
+                    calls.push(
+                        async move { (id, inference.perform(ZoneId::TOOLS, &provider, &model, task, &cancel).await) }
+                            .boxed(),
+                    );
                 }
                 Said::Cancel { id } => cancels.remove(&id).into_iter().for_each(|cancel| cancel.cancel()),
                 Said::Update { result } => (call.on_update)(result),
@@ -193,7 +220,7 @@ async fn run(agent: &Agent, call: &ToolCall, job: Value) -> Result<ToolResult, T
                     agent.transcript().append_entry(None, entry).map_err(|error| ToolError::Host(error.into()))?;
                 }
                 Said::Done { result } => return Ok(Some(ToolResult { usage: None, terminate: false, ..result })),
-                Said::Call { .. } | Said::Store { .. } => return Ok(None),
+                Said::Call { .. } | Said::Task { .. } | Said::Store { .. } => return Ok(None),
             }
         }
     };

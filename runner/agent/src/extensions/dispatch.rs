@@ -1,10 +1,12 @@
 //! Passes one event from zone to zone in the order of loading, each seeing what the earlier ones were allowed to change.
+//! Neighbouring gates that cannot change a call all get the same one, so they judge it side by side.
 
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use picket_image::messages::extension::{Handled, Job};
+use futures::future::join_all;
+use picket_image::messages::extension::{Grant, Handled, Job};
 use picket_policy::Tier;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +19,9 @@ use super::mirror::Depth;
 use super::zone::Attached;
 use super::{Extensions, Hook, JobError, deadline, grants};
 
+/// The first and the last of the extensions that a zone runs in one go.
+type Turn = (usize, usize);
+
 pub(super) struct Chain<E: HookEvent> {
     hook: Hook,
     event: E,
@@ -26,8 +31,8 @@ pub(super) struct Chain<E: HookEvent> {
     pub changed: bool,
     /// The two as a zone gets them. Made when the first one is asked.
     sent: Option<Arc<Map<String, Value>>>,
-    /// Each zone's turns, with the first and the last extension of each. The next is at the end.
-    waiting: Vec<(Arc<Attached>, (usize, usize))>,
+    /// The next is at the end.
+    waiting: Vec<(Arc<Attached>, Turn)>,
     /// The last zone that changed the event or gave a result. It is blamed for what cannot be used.
     author: Option<Arc<Attached>>,
     cancel: Option<CancellationToken>,
@@ -74,26 +79,34 @@ impl<E: HookEvent> Chain<E> {
     /// Gives the event to the next zone, and keeps the changes that its level allows.
     pub async fn step(&mut self) -> Option<Step> {
         let (zone, turn) = self.waiting.pop()?;
-        let result = self.ask(&zone, turn).await;
+        let event = self.sent();
+        let answer = self.ask(&zone, turn, event).await;
+        let result = answer.and_then(|answer| self.accept(&zone, answer));
         Some(Step(zone, result))
     }
 
-    async fn ask(&mut self, zone: &Arc<Attached>, turn: (usize, usize)) -> Result<Option<Value>, JobError> {
+    fn sent(&mut self) -> Arc<Map<String, Value>> {
+        self.sent.get_or_insert_with(|| Arc::new(as_sent(&self.event, &self.open))).clone()
+    }
+
+    async fn ask(&self, zone: &Arc<Attached>, turn: Turn, event: Arc<Map<String, Value>>) -> Result<Handled, JobError> {
         if self.hook == Hook::SessionShutdown && zone.peer().is_none() {
-            return Ok(None);
+            return Ok(Handled::default());
         }
         let _judging = match self.hook.is_gate() {
             true => Some(zone.begin_judging().await),
             false => None,
         };
-        let event = self.sent.get_or_insert_with(|| Arc::new(as_sent(&self.event, &self.open))).clone();
         let mut order = Order::new(Job::Event { event, turn });
         order.deadline = Some(self.deadline);
         order.cancel = self.cancel.clone();
         if matches!(self.hook, Hook::MessageUpdate | Hook::ProviderStreamEvent | Hook::ToolExecutionUpdate) {
             order.depth = Depth::Status;
         }
-        let mut answer: Handled = zone.run(order).await?;
+        zone.run(order).await
+    }
+
+    fn accept(&mut self, zone: &Arc<Attached>, mut answer: Handled) -> Result<Option<Value>, JobError> {
         if let Err(refusal) = grants::limit::<E>(zone.level, &mut answer) {
             zone.refuse(None, &self.hook.to_string(), &refusal);
             zone.report(None, &self.hook.to_string(), refusal);
@@ -147,15 +160,35 @@ impl<E: HookEvent> Chain<E> {
         self
     }
 
-    /// [`Self::next_result`] for a gate, where any failure is the caller's to act on.
+    /// [`Self::next_result`] for a gate, where any failure is the caller's to act on. The first result or failure in the
+    /// order of loading counts, whichever came first in time.
     pub async fn gate(&mut self) -> Result<Option<(Arc<Attached>, E::Answer)>, JobError> {
-        while let Some(Step(zone, result)) = self.step().await {
-            if let Some(result) = result? {
-                let result = zone.parse(result)?;
-                return Ok(Some((zone, result)));
+        while !self.waiting.is_empty() {
+            let (judges, event) = (self.next_judges(), self.sent());
+            let answers = join_all(judges.iter().map(|(zone, turn)| self.ask(zone, *turn, event.clone()))).await;
+            for ((zone, _), answer) in judges.into_iter().zip(answers) {
+                if let Some(result) = self.accept(&zone, answer?)? {
+                    let result = zone.parse(result)?;
+                    return Ok(Some((zone, result)));
+                }
             }
         }
         Ok(None)
+    }
+
+    /// The next turn, with those after it that neither depend on it nor on each other. The extensions of one zone
+    /// share their memory, so they keep their order.
+    fn next_judges(&mut self) -> Vec<(Arc<Attached>, Turn)> {
+        let only_judges = |zone: &Attached| {
+            self.hook == Hook::ToolCall && (zone.is_apart || grants::check(zone.level, Grant::Rewrite).is_err())
+        };
+        let mut judges = Vec::from_iter(self.waiting.pop());
+        while let Some(next) = self.waiting.pop_if(|(zone, _)| {
+            only_judges(zone) && judges.iter().all(|(other, _)| only_judges(other) && other.zone != zone.zone)
+        }) {
+            judges.push(next);
+        }
+        judges
     }
 
     pub fn parse<T: DeserializeOwned>(&self, value: Value) -> Option<T> {

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::calls::CallError;
+use super::namespaces::{Namespaces, Pending};
 use super::tool::ZoneTool;
 use super::zone::Attached;
 use super::{Extensions, Flag, Hook, grants};
@@ -37,6 +38,7 @@ struct Registered {
     tools: IndexMap<String, Arc<ZoneTool>>,
     commands: IndexMap<String, (Option<String>, bool)>,
     flags: IndexMap<String, Flag>,
+    namespaces: Namespaces,
     refused: IndexSet<String>,
     error: Option<String>,
 }
@@ -78,6 +80,10 @@ impl Registry {
 
     pub fn tools(&self) -> Vec<(usize, Arc<ZoneTool>)> {
         self.each(|extension| extension.tools.values().cloned())
+    }
+
+    pub fn pending(&self) -> Vec<(usize, Pending)> {
+        self.each(|extension| extension.namespaces.pending())
     }
 
     pub fn flags(&self) -> Vec<(usize, Flag)> {
@@ -143,6 +149,10 @@ impl Attached {
                 }
                 Ok(())
             }
+            Registration::Pending { name, description } => {
+                self.edit(extension, |it| it.namespaces.declare(name, description))
+            }
+            Registration::Settled { name, error } => self.edit(extension, |it| it.namespaces.settle(&name, error)),
             Registration::Command { name, description, completes } => {
                 self.claim(extension, "registerCommand", &name, |taken| taken.commands)?;
                 self.edit(extension, |registered| drop(registered.commands.insert(name, (description, completes))))

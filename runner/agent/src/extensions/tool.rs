@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
-use picket_image::messages::extension::Job;
+use picket_image::messages::extension::{Grant, Job};
 use picket_policy::{Level, ZoneId};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -14,14 +15,24 @@ use super::calls::CallError;
 use super::job::Order;
 use super::registry::Registry;
 use super::zone::Attached;
-use super::{Extensions, JobError, Origin};
+use super::{Extensions, JobError, Origin, grants};
 use crate::resources::SourceInfo;
 use crate::tools::{Tool, ToolCall, ToolError, ToolResult, ToolSpec, with_notes};
+
+/// What the active tools' `prepareLoadout` make of the tools that the model sees.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct LoadoutChanges {
+    pub descriptions: IndexMap<String, String>,
+    /// These stay active, for other tools to call.
+    pub hidden_declarations: Vec<String>,
+}
 
 pub(super) struct ZoneTool {
     spec: ToolSpec,
     prepares_arguments: bool,
     explains_calls: bool,
+    prepares_loadout: bool,
     extension: usize,
     origin: Origin,
     pub source: SourceInfo,
@@ -37,13 +48,27 @@ impl ZoneTool {
     ) -> Result<Self, CallError> {
         let mut spec: ToolSpec = serde_json::from_value(definition)?;
         let explains_calls = spec.extra.shift_remove("directCallError").is_some();
+        let prepares_loadout = spec.extra.shift_remove("prepareLoadout").is_some();
+        if prepares_loadout {
+            let refused = |refusal: &_| zone.refuse(Some(extension), "prepareLoadout", refusal);
+            grants::check(zone.level, Grant::Replace).inspect_err(refused)?;
+        }
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:".contains(c);
         if !(1..=128).contains(&spec.name.len()) || !spec.name.chars().all(is_plain) {
             return Err(CallError::ToolName(spec.name));
         }
         let origin = zone.origin(extension)?.clone();
         let source = zone.files.get(extension).ok_or(CallError::NoSuchExtension)?.source.clone();
-        Ok(Self { spec, prepares_arguments, explains_calls, extension, origin, source, zone: Arc::downgrade(zone) })
+        Ok(Self {
+            spec,
+            prepares_arguments,
+            explains_calls,
+            prepares_loadout,
+            extension,
+            origin,
+            source,
+            zone: Arc::downgrade(zone),
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -92,6 +117,23 @@ impl Extensions {
     /// Every extension tool, one for each name, with the zone that it runs in.
     pub(crate) fn tools(&self) -> Vec<(ZoneId, Arc<dyn Tool>)> {
         self.tools_by_name().into_values().map(|tool| (tool.origin.zone, tool as Arc<dyn Tool>)).collect()
+    }
+
+    /// A tool whose `prepareLoadout` fails is reported, and changes nothing.
+    pub(crate) async fn prepare_loadout(&self, active: &[String]) -> LoadoutChanges {
+        let (tools, mut all) = (self.tools_by_name(), LoadoutChanges::default());
+        for tool in active.iter().filter_map(|name| tools.get(name)).filter(|tool| tool.prepares_loadout) {
+            let job = Job::PrepareLoadout { extension: tool.extension, name: tool.name().into() };
+            match (tool.run::<Option<LoadoutChanges>>(Order::new(job).timed()).await, tool.zone.upgrade()) {
+                (Ok(Some(changes)), _) => {
+                    all.descriptions.extend(changes.descriptions);
+                    all.hidden_declarations.extend(changes.hidden_declarations);
+                }
+                (Err(error), Some(zone)) => zone.report(Some(tool.extension), "prepareLoadout", error),
+                _ => {}
+            }
+        }
+        all
     }
 
     /// What the first of the `active` tools that has a `directCallError` says about the call of a missing tool.

@@ -70,16 +70,38 @@ impl AuthFile {
         self.entries.get(provider).is_some_and(|entry| entry["type"] == "oauth") && self.key(provider).is_none()
     }
 
-    /// Takes a provider's key out of the file, under the lock that Pi uses, if it is still `key`.
+    /// Takes a provider's key out of the file, if it is still `key`.
     pub fn remove(paths: &Paths, provider: &str, key: &str) -> Result<(), LoadError> {
-        let lock = paths.agent.join("auth.json.lock");
-        fs::create_dir(&lock).map_err(FileError::writing(&lock))?;
-        let rewritten = Self::read(paths).and_then(|mut file| {
-            if file.key(provider) == Some(key) {
+        Self::edit(paths, |file| {
+            let is_there = file.key(provider) == Some(key);
+            if is_there {
                 match file.entries.get_mut(provider).and_then(|entry| entry.as_object_mut()) {
                     Some(entry) if entry.contains_key("env") && entry.contains_key("key") => entry.shift_remove("key"),
                     _ => file.entries.shift_remove(provider),
                 };
+            }
+            is_there
+        })
+    }
+
+    /// Makes one variable the provider's whole entry, so that no key that was meant for another value stays beside it.
+    pub fn replace(paths: &Paths, provider: &str, name: &str, value: &str) -> Result<(), LoadError> {
+        Self::edit(paths, |file| {
+            let is_new = file.variables(provider).own(name) != Some(value);
+            if is_new {
+                file.entries.insert(provider.to_owned(), serde_json::json!({"type": "api_key", "env": {name: value}}));
+            }
+            is_new
+        })
+    }
+
+    /// Rewrites the file under the lock that Pi uses, if `change` says that it has changed something.
+    fn edit(paths: &Paths, change: impl FnOnce(&mut Self) -> bool) -> Result<(), LoadError> {
+        let lock = paths.agent.join("auth.json.lock");
+        files::create_private_dir(&paths.agent)?;
+        fs::create_dir(&lock).map_err(FileError::writing(&lock))?;
+        let rewritten = Self::read(paths).and_then(|mut file| {
+            if change(&mut file) {
                 let text = format!("{:#}\n", serde_json::Value::Object(file.entries));
                 files::write_atomic(&file.path, text.as_bytes())?;
             }

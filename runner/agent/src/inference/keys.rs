@@ -7,7 +7,7 @@ use std::fmt;
 
 use picket_models::cloud::{self, Account, Cloud};
 use picket_models::registry::{Provider, ProviderConfig};
-use picket_models::{Credentials, Failure, FailureKind, Model};
+use picket_models::{Credentials, Failure, FailureKind, Model, llama};
 use picket_trust::keyring::{Credential, Item};
 use picket_trust::value;
 use secrecy::{ExposeSecret, SecretString};
@@ -31,12 +31,14 @@ pub enum KeySource {
     /// An extension's `apiKey`.
     Extension,
     Environment,
-    /// The machine's own credentials for AWS, Google Cloud or Azure.
+    /// The machine's own credentials for AWS, Google Cloud, Azure or Anthropic's federation.
     Cloud,
+    /// llama.cpp's router is tried without a key.
+    Keyless,
 }
 
 impl KeySource {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Flag,
         Self::Keyring,
         Self::Account,
@@ -46,6 +48,7 @@ impl KeySource {
         Self::Extension,
         Self::Environment,
         Self::Cloud,
+        Self::Keyless,
     ];
 
     /// Whether the key is the extension's own, and stays in its zone until a request needs it.
@@ -61,6 +64,7 @@ impl fmt::Display for KeySource {
             Self::Keyring => "the keyring",
             Self::Account => "an account login",
             Self::Cloud => "the cloud's credentials",
+            Self::Keyless => "nowhere (none is sent)",
             Self::Login => "a login",
             Self::AuthJson => "auth.json",
             Self::ModelsJson => "models.json",
@@ -120,6 +124,7 @@ impl State {
             | KeySource::Account
             | KeySource::Login
             | KeySource::Extension
+            | KeySource::Keyless
             | KeySource::Cloud => return None,
         };
         Some(self.files.auth.filled(provider, &text))
@@ -172,6 +177,7 @@ impl State {
                     account.is_chosen && usual().is_some_and(|model| self.cloud(model).is_some())
                 }
             }),
+            KeySource::Keyless => provider == llama::PROVIDER && self.files.listing.is_some(),
             KeySource::Login => registration.is_some_and(|registration| {
                 registration.has_login && self.files.keyring.iter().any(|listed| listed.item == registration.tokens)
             }),
@@ -188,7 +194,9 @@ impl State {
             KeySource::Flag | KeySource::Keyring | KeySource::Account => {
                 self.bound_origin(source, &model.provider) == model.origin().as_deref()
             }
-            KeySource::AuthJson | KeySource::ModelsJson | KeySource::Environment => self.configured(model).is_some(),
+            KeySource::AuthJson | KeySource::ModelsJson | KeySource::Environment | KeySource::Keyless => {
+                self.configured(model).is_some()
+            }
             KeySource::Login | KeySource::Extension => true,
         }
     }
@@ -219,7 +227,7 @@ impl State {
         }
         let mut text = format!("No API key for {provider}.");
         for source in KeySource::ALL {
-            if self.holds(source, provider) {
+            if self.holds(source, provider) && source != KeySource::Keyless {
                 let bound = self.bound_origin(source, provider).map(str::to_owned);
                 let bound = bound.or_else(|| self.files.provider(provider)?.origin());
                 let bound = bound.unwrap_or_else(|| "no address, as models.json gives no `baseUrl`".into());
@@ -232,7 +240,7 @@ impl State {
         if self.files.auth.has_subscription(provider) {
             text += " Pi's auth.json has a subscription login for it, which Picket leaves untouched.";
         }
-        text.extend(Cloud::named(provider).map(|cloud| format!(" {}", cloud.advice())));
+        text.extend(Cloud::named(provider).and_then(Cloud::advice).map(|advice| format!(" {advice}")));
         text += &match (
             self.registration(provider),
             self.files.provider(provider).and_then(|it| it.key_variables.last()),
@@ -263,6 +271,22 @@ impl Inference {
         });
     }
 
+    /// The provider's key for another service at `origin`. A key goes only where the provider's own requests go.
+    pub async fn key_at(&self, provider: &str, origin: &str) -> Result<SecretString, Failure> {
+        let state = self.state();
+        let known =
+            state.files.provider(provider).ok_or_else(|| Failure::fatal(format!("there is no provider {provider}")))?;
+        let Some(model) = known.all_models().iter().find(|model| model.origin().as_deref() == Some(origin)) else {
+            let bound = known.origin().unwrap_or_else(|| "its own address".to_owned());
+            return Err(Failure::fatal(format!(
+                "the key of {provider} is bound to {bound}, so it is not sent to {origin}. Give the server a key of its \
+                 own in `headers`"
+            )));
+        };
+        let key = self.first_source(&state, model).await?.1.key;
+        key.ok_or_else(|| Failure::fatal(format!("the host has no key for {provider}. Run `pi auth login {provider}`")))
+    }
+
     /// The host's own key and headers for `model`. There is no key in them when the extension has it.
     pub(super) async fn credentials(&self, state: &State, model: &Model) -> Result<(KeySource, Credentials), Failure> {
         let (source, mut credentials) = self.first_source(state, model).await?;
@@ -270,7 +294,7 @@ impl Inference {
         credentials.variables = provider.variables().clone();
         if let Some(config) = &provider.config {
             credentials.bearer = config.auth_header == Some(true);
-            for (name, text) in config.headers_for(&model.id) {
+            for (name, text) in config.headers_for(model) {
                 let (text, subject) =
                     (state.files.auth.filled(&provider.id, &text), format!("The header {name} for {}", provider.id));
                 credentials.headers.push((name, self.resolve_value(&text, &subject).await?));
@@ -282,7 +306,7 @@ impl Inference {
     async fn first_source(&self, state: &State, model: &Model) -> Result<(KeySource, Credentials), Failure> {
         let (provider, mut trouble) = (&model.provider, None);
         for source in state.key_sources(model) {
-            if source.is_in_zone() {
+            if source.is_in_zone() || source == KeySource::Keyless {
                 return Ok((source, Credentials::default()));
             }
             if let (KeySource::Cloud, Some((cloud, account))) =

@@ -166,9 +166,7 @@ impl Book {
 
     fn admit(&mut self, model: &Model, charge: Charge) -> Result<(), Failure> {
         let Budget { turns, cost, .. } = &self.limits;
-        if let Some(Sourced { value, source }) =
-            cost.as_ref().filter(|_| model.cost.input.max(model.cost.output) <= 0.0)
-        {
+        if let Some(Sourced { value, source }) = cost.as_ref().filter(|_| model.cost.is_free()) {
             return Err(Failure::fatal(format!(
                 "{} has no price, so budget.cost = {value} ({source}) could not be kept. Give it a `cost` in \
                  models.json, or limit turns or time instead",

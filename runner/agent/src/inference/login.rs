@@ -67,7 +67,7 @@ impl Inference {
     pub fn providers(&self) -> Vec<ProviderStatus> {
         let state = self.state();
         let statuses = state.providers.iter().map(|provider| {
-            let models = if state.is_intended(&provider.id) { provider.models() } else { &[] };
+            let models = if state.is_intended(&provider.id) { provider.all_models() } else { &[] };
             let source = models.iter().find_map(|model| state.key_source(model));
             let in_zone = state.registration(&provider.id).is_some_and(|registration| registration.has_login);
             ProviderStatus {

@@ -6,9 +6,11 @@ mod account;
 mod auth_file;
 mod keys;
 mod ledger;
+mod llama;
 mod login;
 mod machine;
 mod state;
+mod tasks;
 mod variables;
 mod zones;
 
@@ -80,6 +82,10 @@ impl Setup {
         }
     }
 
+    fn router_listing(&self) -> PathBuf {
+        self.paths.state().join("llama.json")
+    }
+
     fn refreshed_catalogue(&self) -> PathBuf {
         self.paths.state().join("catalogue.json")
     }
@@ -89,8 +95,8 @@ impl Setup {
 pub enum Change {
     /// A provider or a key came or went.
     Providers,
-    /// A zone made a model call of its own.
-    Used { model: Arc<Model>, usage: Usage },
+    /// A zone made a model call of its own. `kind` says what in it did.
+    Used { kind: &'static str, model: Arc<Model>, usage: Usage },
 }
 
 type Watcher = Arc<dyn Fn(Change) + Send + Sync>;
@@ -213,7 +219,7 @@ impl Inference {
 
     /// A provider's usual model, key or no key.
     pub fn usual_model(&self, provider: &str) -> Result<Arc<Model>, ResolveError> {
-        let model = self.state().provider(provider).and_then(|provider| provider.default_model().cloned());
+        let model = self.state().provider(provider).and_then(|provider| provider.any_model().cloned());
         model.ok_or_else(|| ResolveError::no_provider(provider))
     }
 

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use picket_models::Model;
 use picket_models::cloud::Identities;
 use picket_models::registry::{self, ModelsFile, Provider, Refreshed};
+use picket_models::{Model, llama};
 use picket_policy::{Source, Table, Tier};
 use picket_trust::keyring::{Credential, Keyring, Listed};
 use picket_trust::{files, stored};
@@ -25,6 +25,8 @@ pub(super) struct Files {
     /// Keys that are slow to get, by provider.
     pub fetched: Mutex<HashMap<(String, KeySource), Credential>>,
     pub identities: Identities,
+    /// What llama.cpp's router last listed. `None` when no router is set up.
+    pub listing: Option<llama::Listing>,
     /// What was passed over in the files.
     pub warnings: Vec<String>,
     pub home: PathBuf,
@@ -57,10 +59,21 @@ impl Files {
             }
             None => auth.variables(id),
         };
+        let listing = llama::address(&merged, &variables(llama::PROVIDER)).map(|base_url| {
+            // It is only a copy, so a damaged one is passed over.
+            let mut listing =
+                stored::load::<llama::Listing>(&setup.router_listing()).ok().flatten().unwrap_or_default();
+            if listing.base_url != base_url {
+                listing = llama::Listing::default();
+                listing.base_url = base_url;
+            }
+            listing
+        });
+        let refreshed = listing.iter().fold(refreshed, Refreshed::with_router);
         let (providers, problems) = registry::providers(&merged, &refreshed, variables);
         warnings.extend(problems.iter().map(|problem| format!("In models.json, {problem}")));
         let (fetched, identities, home) = (Mutex::default(), Identities::default(), setup.paths.home.clone());
-        Ok(Self { providers, auth, keyring: keyring.list()?, fetched, identities, warnings, home, lock })
+        Ok(Self { providers, auth, keyring: keyring.list()?, fetched, identities, listing, warnings, home, lock })
     }
 
     pub fn provider(&self, id: &str) -> Option<&Arc<Provider>> {

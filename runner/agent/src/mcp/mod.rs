@@ -13,6 +13,7 @@ use picket_mcp::{McpError, Report, Server, ServerTool, Servers, State, namespace
 use picket_policy::ZoneId;
 use serde_json::{Map, Value, json};
 
+use crate::extensions::Pending;
 use crate::tools::{Exposure, Tool, ToolCall, ToolError, ToolResult, ToolSpec, Toolbox, with_notes};
 
 /// How much a server may say of itself in the system prompt.
@@ -37,6 +38,20 @@ pub(crate) fn tools(servers: &Servers, toolbox: &Toolbox) -> Vec<(ZoneId, Arc<dy
         }));
     }
     tools
+}
+
+/// The servers that are still connecting.
+pub(crate) fn pending(servers: &Servers) -> Vec<Pending> {
+    let connecting = servers.enabled().into_iter().filter(|server| server.state() == State::Connecting);
+    let pending = |server: Arc<Server>| Pending {
+        name: namespace(server.name()),
+        description: summary(&server),
+        ready: Box::pin(async move {
+            server.settled().await;
+            server.error().map_or(Ok(()), Err)
+        }),
+    };
+    connecting.map(pending).collect()
 }
 
 /// The system prompt's list of the servers whose tools are not declared.

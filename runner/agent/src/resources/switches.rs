@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use picket_trust::files::relative_to;
 use picket_trust::project::Resources as Project;
 use serde_json::{Map, Value, json};
 
@@ -66,10 +67,7 @@ impl Loader<'_> {
 fn entry_for(SourceInfo { path, base_dir, source, scope, .. }: &SourceInfo) -> PathBuf {
     let shared = path.ancestors().find(|folder| source == "auto" && folder.ends_with(".agents"));
     match shared.filter(|_| *scope == Scope::Project).or(base_dir.as_deref()) {
-        Some(base) if *scope == Scope::Project || path.starts_with(base) => {
-            let common = base.iter().zip(path).take_while(|(one, other)| one == other).count();
-            base.iter().skip(common).map(|_| "..".as_ref()).chain(path.iter().skip(common)).collect()
-        }
+        Some(base) if *scope == Scope::Project || path.starts_with(base) => relative_to(base, path),
         _ => path.clone(),
     }
 }

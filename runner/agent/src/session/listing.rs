@@ -76,7 +76,8 @@ impl SessionStore {
         paths.into_iter().filter_map(move |path| self.header(&path).filter(belongs).map(|header| (path, header)))
     }
 
-    pub(super) fn header(&self, path: &Path) -> Option<Header> {
+    /// Reads no more of the file than its start. `None` when that is no header.
+    pub fn header(&self, path: &Path) -> Option<Header> {
         let place = self.files.locate(path).ok()?;
         let never_block = rustix::fs::OFlags::NONBLOCK.bits().cast_signed();
         let file = place.dir().open_with(&place.relative, OpenOptions::new().read(true).custom_flags(never_block));

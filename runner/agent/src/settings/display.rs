@@ -70,12 +70,47 @@ pub struct Terminal {
     /// `false`, or the name of a protocol.
     pub images: OrAuto<bool>,
     pub true_color: OrAuto<bool>,
+    pub hyperlinks: OrAuto<bool>,
+    pub show_terminal_progress: bool,
 }
 
 impl Default for Terminal {
     fn default() -> Self {
-        Self { show_images: true, image_width_cells: 60, images: OrAuto::AUTO, true_color: OrAuto::AUTO }
+        Self {
+            show_images: true,
+            image_width_cells: 60,
+            images: OrAuto::AUTO,
+            true_color: OrAuto::AUTO,
+            hyperlinks: OrAuto::AUTO,
+            show_terminal_progress: false,
+        }
     }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Markdown {
+    pub code_block_indent: Option<String>,
+    pub mermaid: Mermaid,
+}
+
+/// When a Mermaid block is drawn as a diagram.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mermaid {
+    Off,
+    Final,
+    #[default]
+    Streaming,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Notices {
+    pub cache_misses: bool,
+    pub cache_warming: bool,
+    pub compaction_costs: bool,
+    pub reasoning_drops: bool,
 }
 
 /// A value, or a word such as `"auto"` that leaves the choice to Picket.

@@ -55,9 +55,9 @@ impl SettingsFile {
         upgrade(&mut fields);
         let value = Value::Object(fields.clone());
         let broken = |cause| SettingsError::Broken { path: path.to_owned(), cause };
-        typed::<Settings>(&value, text).map_err(broken)?;
+        let settings = typed::<Settings>(&value, text).map_err(broken)?;
         let resources = typed(&value, text).map_err(broken)?;
-        let warnings = limits::lacking(path, &value).into_iter().collect();
+        let warnings = limits::without_effect(path, &value, &settings);
         Ok(Self { path: path.to_owned(), fields, resources, warnings })
     }
 }

@@ -1,27 +1,15 @@
-//! Settings that have no effect: those that Picket lacks, and those that a project may not make.
+//! Settings that have no effect: those that Picket leaves out, and those that a project may not make.
 
 use std::path::Path;
 
 use picket_policy::Level;
 use serde_json::Value;
 
-use super::SettingsError;
 use super::file::{SettingsFile, parse};
+use super::{Settings, SettingsError};
 
-/// Pi's settings that Picket does not act on. docs/moving-from-pi.md lists the same.
-pub const LACKING: &[&str] = &[
-    "codemode",
-    "collapseChangelog",
-    "enableAnalytics",
-    "markdown",
-    "notices",
-    "npmCommand",
-    "selfUpdateCommand",
-    "sessionShareDestination",
-    "terminal.hyperlinks",
-    "terminal.showTerminalProgress",
-    "warnings",
-];
+/// Pi's settings that Picket leaves out on purpose. docs/moving-from-pi.md gives the reasons.
+pub const REFUSED: [&str; 3] = ["enableAnalytics", "selfUpdateCommand", "sessionShareDestination"];
 
 /// What even a trusted project cannot set: where requests and sessions go, which programs run, what is spent
 /// between prompts, and its own trust.
@@ -39,11 +27,12 @@ const NEVER_BY_A_PROJECT: [&str; 8] = [
 /// All that a restricted project can set.
 const RESOURCES: [&str; 6] = ["$schema", "packages", "extensions", "skills", "prompts", "themes"];
 
-pub(super) fn lacking(path: &Path, settings: &Value) -> Option<String> {
-    let is_set = |key: &&str| key.split('.').try_fold(settings, |value, part| value.get(part)).is_some();
-    let set: Vec<_> = LACKING.iter().copied().filter(is_set).collect();
-    (!set.is_empty())
-        .then(|| format!("{}: Picket lacks these settings and ignores them: {}", path.display(), set.join(", ")))
+pub(super) fn without_effect(path: &Path, fields: &Value, settings: &Settings) -> Vec<String> {
+    let set: Vec<_> = REFUSED.into_iter().filter(|key| fields.get(key).is_some_and(|value| value != false)).collect();
+    let refused = (!set.is_empty()).then(|| format!("Picket leaves these settings out on purpose: {}", set.join(", ")));
+    let other_manager = (!settings.npm_command.is_empty() && settings.npm_command().is_none())
+        .then(|| "npmCommand does not run npm, so it is ignored: packages are installed with npm".to_owned());
+    refused.into_iter().chain(other_manager).map(|text| format!("{}: {text}", path.display())).collect()
 }
 
 pub(super) fn project_settings(path: &Path, text: Option<String>, level: Level) -> Result<SettingsFile, SettingsError> {

@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 use crate::host_files::HostFiles;
 pub use display::*;
 pub use file::SettingsFile;
-pub use limits::LACKING;
+pub use limits::REFUSED;
 pub use values::*;
 
 /// The active tools, unless `defaultTools` names others.

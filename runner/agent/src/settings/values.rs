@@ -6,7 +6,9 @@ use std::time::Duration;
 use picket_models::{Options, ThinkingBudgets, ThinkingLevel};
 use serde::{Deserialize, Serialize};
 
-use super::display::{DoubleEscape, ExitOutput, OrAuto, QuietStartup, Scrollbar, Terminal, TreeFilter, TuiMode};
+use super::display::{
+    DoubleEscape, ExitOutput, Markdown, Notices, OrAuto, QuietStartup, Scrollbar, Terminal, TreeFilter, TuiMode,
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -52,6 +54,11 @@ pub struct Settings {
     pub editor_padding_x: usize,
     pub output_pad: usize,
     pub terminal: Terminal,
+    pub markdown: Markdown,
+    pub notices: Notices,
+    pub collapse_changelog: bool,
+    pub codemode: Codemode,
+    pub(super) npm_command: Vec<String>,
 }
 
 impl Default for Settings {
@@ -95,11 +102,22 @@ impl Default for Settings {
             editor_padding_x: 0,
             output_pad: 1,
             terminal: Terminal::default(),
+            markdown: Markdown::default(),
+            notices: Notices::default(),
+            collapse_changelog: false,
+            codemode: Codemode::default(),
+            npm_command: Vec::new(),
         }
     }
 }
 
 impl Settings {
+    /// `npmCommand`, if it runs npm. Another manager would not take npm's arguments, or keep its layout.
+    pub fn npm_command(&self) -> Option<&[String]> {
+        let is_npm = |word: &String| word.rsplit('/').next() == Some("npm");
+        self.npm_command.iter().any(is_npm).then_some(&self.npm_command)
+    }
+
     pub fn request_options(&self) -> Options {
         let ProviderRetry { max_retry_delay_ms, max_retries, timeout_ms } = self.retry.provider;
         Options {
@@ -113,6 +131,23 @@ impl Settings {
             ..Options::default()
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Codemode {
+    pub mode: CodemodeMode,
+    /// The tokens that the prompt may spend on declaring tools that only scripts can call.
+    pub inline_budget: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CodemodeMode {
+    #[default]
+    On,
+    /// The model reaches the other tools through scripts alone.
+    Only,
 }
 
 /// When the provider's prompt cache is kept alive: never, during a run, or between runs too.

@@ -1,6 +1,5 @@
 //! The `edit` tool.
 
-use picket_image::files;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -64,9 +63,9 @@ pub(super) fn prepare(mut arguments: Value) -> Value {
 
 pub(super) async fn run(toolbox: &Toolbox, Arguments { path, edits }: Arguments) -> Result<ToolResult, ToolError> {
     let file = toolbox.locate(&path);
-    let turn = toolbox.take_turn(&file).await?;
+    let (turn, old) = toolbox.take_turn(&file).await?;
 
-    let bytes = files::read(&turn.link, &file, EDIT_LIMIT).await.map_err(ToolError::doing("edit", &file))?;
+    let bytes = old.whole(&turn.link, &file, EDIT_LIMIT).await.map_err(ToolError::doing("edit", &file))?;
     let old = String::from_utf8(bytes).map_err(|_| ToolError::NotText { path: path.clone() })?;
     let new = replace_all(&old, &edits).map_err(|cause| ToolError::Edit { path: path.clone(), cause })?;
     toolbox.write(&turn, &file, new.as_bytes()).await?;

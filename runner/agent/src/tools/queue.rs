@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use futures::future::maybe_done;
@@ -11,12 +12,21 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 #[derive(Clone, Debug, Default)]
 pub struct MutationQueue {
     files: Arc<Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>>,
+    /// How many turns have ended.
+    ended: Arc<AtomicU64>,
 }
 
 /// A turn at changing a file. The next in line starts when this is dropped.
 #[derive(Debug)]
 pub struct MutationGuard {
     _turn: Option<OwnedMutexGuard<()>>,
+    ended: Arc<AtomicU64>,
+}
+
+impl Drop for MutationGuard {
+    fn drop(&mut self) {
+        self.ended.fetch_add(1, Ordering::SeqCst);
+    }
 }
 
 impl MutationQueue {
@@ -24,6 +34,11 @@ impl MutationQueue {
     pub async fn lock(&self, file: PathBuf) -> MutationGuard {
         let Ok(((), turn)) = self.lock_resolving::<_, Infallible>(async { Ok(((), file)) }).await;
         turn
+    }
+
+    /// While this stays the same, no turn has ended.
+    pub(super) fn ended(&self) -> u64 {
+        self.ended.load(Ordering::SeqCst)
     }
 
     /// [`Self::lock`] for a path that takes time to resolve. The place in line is that of the call, not of the answer.
@@ -43,6 +58,6 @@ impl MutationQueue {
         let _ = futures::poll!(turn.as_mut());
         drop(files);
         turn.as_mut().await;
-        Ok((found, MutationGuard { _turn: turn.take_output() }))
+        Ok((found, MutationGuard { _turn: turn.take_output(), ended: self.ended.clone() }))
     }
 }

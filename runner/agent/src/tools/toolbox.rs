@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use picket_image::ZoneHandle;
-use picket_image::files::{self, RealPath};
+use picket_image::files::{self, Reading, RealPath};
 use picket_image::layout::HOME;
 use picket_image::link::Link;
 use picket_models::text_of;
@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::{MutationGuard, MutationQueue, Surroundings, Tool, ToolCall, ToolError, ToolResult, ToolSpec, with_notes};
 use super::{bash, edit, find, grep, ls, read, write};
+use crate::admission::Permit;
 use crate::host_files::normalize;
 use crate::settings::SettingsStore;
 
@@ -97,7 +98,8 @@ impl Toolbox {
     }
 
     /// The whole output of a command, from the file in which the zone has kept it.
-    pub async fn full_output(&self, path: &str) -> Result<Vec<u8>, ToolError> {
+    pub(crate) async fn full_output(&self, permit: Permit) -> Result<Vec<u8>, ToolError> {
+        let path = &self.locate(permit.input()["path"].as_str().unwrap_or_default());
         files::read(&self.link().await?, path, OUTPUT_LIMIT).await.map_err(ToolError::doing("read", path))
     }
 
@@ -105,17 +107,20 @@ impl Toolbox {
         Ok(self.zone.link().await?)
     }
 
-    /// Joins the line for a file before anything else is awaited, so that the calls of a batch keep their order.
-    pub(super) async fn take_turn(&self, path: &str) -> Result<Turn, ToolError> {
+    /// Joins the line for a file before anything else is awaited, so that the calls of a batch keep their order. Gives
+    /// the file's content too, which is asked for at once to save a round trip.
+    pub(super) async fn take_turn(&self, path: &str) -> Result<(Turn, Reading), ToolError> {
         let resolving = async {
             let link = self.zone.link().await?;
+            let early = (self.queue.ended(), files::open(&link, path));
             // If the path does not resolve, the change itself fails next and says why.
             let real =
                 PathBuf::from(link.call(RealPath { path: path.to_owned() }).await.unwrap_or_else(|_| path.to_owned()));
-            Ok::<_, ToolError>(((link, real.clone()), real))
+            Ok::<_, ToolError>(((link, real.clone(), early), real))
         };
-        let ((link, real), _guard) = self.queue.lock_resolving(resolving).await?;
-        Ok(Turn { link, real, _guard })
+        let ((link, real, (ended, early)), _guard) = self.queue.lock_resolving(resolving).await?;
+        let content = if ended == self.queue.ended() { early } else { files::open(&link, path) };
+        Ok((Turn { link, real, _guard }, content))
     }
 
     /// A file that the host runs by itself is the host's to write.

@@ -1,6 +1,5 @@
 //! The `write` tool.
 
-use picket_image::files;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
@@ -36,10 +35,10 @@ pub(super) async fn run(
     Arguments { path, mut content }: Arguments,
 ) -> Result<ToolResult, ToolError> {
     let file = toolbox.locate(&path);
-    let turn = toolbox.take_turn(&file).await?;
+    let (turn, mut old) = toolbox.take_turn(&file).await?;
 
     // A file that is missing or cannot be read has no style to keep.
-    let (mut old, mut start) = (files::open(&turn.link, &file), Vec::new());
+    let mut start = Vec::new();
     let _ = (&mut old.bytes).take(SAMPLE).read_to_end(&mut start).await;
     drop(old);
     let sample = String::from_utf8_lossy(&start);

@@ -4,11 +4,11 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use async_trait::async_trait;
 use picket_agent::inference::{Inference, LoginError, LoginUi, ProviderStatus, ResolveError, Setup};
-use picket_models::Model;
-use picket_models::registry::why_lacking;
+use picket_models::registry::why_refused;
+use picket_models::{Model, llama};
 use picket_run::Run;
 use picket_run::layers::Layers;
 use picket_trust::keyring::{Keyring, KeyringError};
@@ -87,7 +87,7 @@ impl Check {
 }
 
 /// The providers that need no sandbox. It reads nothing of a project, so it works in any folder.
-pub(super) fn without_extensions(paths: &Paths) -> anyhow::Result<Inference> {
+pub fn without_extensions(paths: &Paths) -> anyhow::Result<Inference> {
     let layers = Layers::read(paths)?;
     let policy = layers.merge(paths, &current_folder()?);
     let team_models = layers.profile.as_ref().map(|profile| profile.root().join("models.json"));
@@ -106,6 +106,10 @@ pub(super) async fn with_extensions(run: &Run) -> anyhow::Result<Option<Inferenc
 pub async fn run(Args { command, format }: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let inference = without_extensions(paths)?;
     inference.new_warnings().into_iter().for_each(output::warning);
+    if matches!(&command, Command::Check(args) if args.name.as_deref().or(args.provider.as_deref()) == Some(llama::PROVIDER))
+    {
+        inference.discover_llama_models().await.err().into_iter().for_each(|failure| output::warning(failure.message));
+    }
     let is_known = match &command {
         Command::Login { provider, .. } => status(&inference, provider).is_some(),
         Command::Check(args) => !matches!(args.model(&inference), Some(Err(_))),
@@ -128,7 +132,7 @@ async fn carry_out(command: Command, inference: &Inference, paths: &Paths, forma
         Command::List { all } => list(inference, all, format)?,
         Command::Import => import(inference, format).await?,
         Command::PrintApiKey { .. } => {
-            bail!("Picket lacks this command: it never prints a key. `pi auth check` says whether there is one")
+            bail!("Picket never prints a key. `pi auth check` says whether there is one")
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -145,7 +149,7 @@ async fn login(
     api_key: bool,
     account: bool,
 ) -> anyhow::Result<()> {
-    if let (None, Some(why)) = (status(inference, provider), why_lacking(provider)) {
+    if let (None, Some(why)) = (status(inference, provider), why_refused(provider)) {
         bail!(why);
     }
     if let Err(error) = Keyring::new(paths).check().await {
@@ -162,6 +166,11 @@ async fn login(
         return Ok(());
     }
     let Some(origin) = status.origin else {
+        ensure!(
+            provider != llama::PROVIDER,
+            "{provider} has no address yet. Set {}, or run /llama in pi",
+            llama::ADDRESS_VARIABLE
+        );
         // Its address may only lack a variable.
         let reason = inference.usual_model(provider).ok().filter(|model| model.missing_variable().is_some());
         return Err(reason

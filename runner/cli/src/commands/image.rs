@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use picket_policy::Policy;
 use picket_run::layers::Layers;
 use picket_sandbox::workspace::Workspace;
 use picket_sandbox::{Engine, Image, ImageSpec, SandboxError};
@@ -33,10 +34,11 @@ enum Action {
 }
 
 pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
-    let workspace = Workspace::of(&current_folder()?, paths)?;
-    let policy = Layers::read(paths)?.merge(paths, workspace.root.root());
-    let wanted = ImageSpec::of(&policy.sandbox);
-    let engine = Engine::connect(paths)?;
+    let mut policy = policy_here(paths)?.sandbox;
+    // A cluster builds nothing, so its image is made on this machine, under the name that policy gives it.
+    let for_cluster =
+        policy.engine.take_if(|engine| engine.value.starts_with("kubernetes:")).and_then(|_| policy.image.take());
+    let (wanted, engine) = (ImageSpec::of(&policy), Engine::connect(paths, &policy).await?);
     let found = match engine.image(&wanted).await {
         Err(missing @ SandboxError::ImageMissing { .. }) => Err(missing),
         other => Ok(other?),
@@ -48,8 +50,11 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
                 Ok(image) => image,
                 Err(_) => build_with_progress(&engine, paths, &wanted).await?,
             };
-            if let Some(tag) = tag {
+            if let Some(tag) = tag.or(for_cluster.as_ref().map(|name| name.value.clone())) {
                 engine.tag(&image, &tag).await?;
+                if for_cluster.is_some() {
+                    output::note(format!("Give it to the cluster with: docker push {tag}"));
+                }
                 image.name = tag;
             }
             Ok(image)
@@ -63,7 +68,16 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     Ok(if found.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// This folder's policy, without any project's layer.
+pub fn policy_here(paths: &Paths) -> anyhow::Result<Policy> {
+    let workspace = Workspace::of(&current_folder()?, paths)?;
+    Ok(Layers::read(paths)?.merge(paths, workspace.root.root()))
+}
+
 pub fn describe(image: &Image) -> String {
+    if image.id == image.name {
+        return image.name.clone();
+    }
     let id: String = image.id.trim_start_matches("sha256:").chars().take(12).collect();
     format!("{} ({id}, {} MB)", image.name, image.bytes / 1_000_000)
 }

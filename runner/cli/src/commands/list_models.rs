@@ -15,6 +15,7 @@ use crate::output::{self, Format};
 /// Asks nothing: a project's providers are listed only if its trust is decided already.
 pub async fn run(search: &str, flags: RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> {
     let (own, json) = (without_extensions(paths)?, flags.mode == Mode::Json);
+    own.discover_llama_models().await.err().into_iter().for_each(|failure| output::warning(failure.message));
     own.new_warnings().into_iter().for_each(output::warning);
     let run = Run::new(paths, flags.options(), Console::never_asking().front());
     run.closing_after(async { print(&with_extensions(&run).await?.unwrap_or(own), search, json) }).await?;

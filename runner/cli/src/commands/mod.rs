@@ -13,7 +13,7 @@ pub mod policy;
 mod profile;
 mod quarantine;
 mod reap;
-mod sandbox;
+pub mod sandbox;
 mod secret;
 mod signing;
 pub mod trust;
@@ -53,6 +53,9 @@ pub enum Command {
     /// Clean up after a run that was killed
     #[command(hide = true)]
     Reap(reap::Args),
+    /// Lay out the Mermaid diagram on standard input
+    #[command(hide = true)]
+    Diagram { width: usize },
     /// Show, undo or apply what the agent changed
     Changes(changes::Args),
     /// List or restore the files that the workspace guard moved away
@@ -85,6 +88,7 @@ impl Command {
             Self::Image(args) => image::run(args, paths).await,
             Self::Sandbox(args) => sandbox::run(args, paths).await,
             Self::Doctor(args) => doctor::run(args, paths).await,
+            Self::Diagram { width } => Ok(picket_tui::markdown::lay_out(width).map(|()| ExitCode::SUCCESS)?),
             Self::Reap(args) => reap::run(args, paths).await,
             Self::Changes(args) => changes::run(args, paths).await,
             Self::Quarantine(args) => quarantine::run(args, paths),

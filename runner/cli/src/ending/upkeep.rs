@@ -19,11 +19,11 @@ pub(super) fn in_force(run: &Run) -> Option<AuditPolicy> {
 }
 
 pub(super) async fn meanwhile(run: &Run) -> Infallible {
-    let (mut seen, mut has_warned) = (0, false);
+    let mut has_warned = false;
     loop {
+        run.audit.written().await;
         tokio::time::sleep(PACE).await;
-        let written = run.audit.written();
-        if let Some(policy) = in_force(run).filter(|_| std::mem::replace(&mut seen, written) != written)
+        if let Some(policy) = in_force(run)
             && let Err(error) = tend(run, &policy)
             && !std::mem::replace(&mut has_warned, true)
         {

@@ -8,23 +8,26 @@ use std::time::{Duration, SystemTime};
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
+use aws_config::sts::AssumeRoleProvider;
 use aws_config::{BehaviorVersion, Region};
 use aws_credential_types::Credentials as Keys;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
-use aws_runtime::env_config::section::EnvConfigSections;
+use aws_runtime::env_config::section::{EnvConfigSections, Profile};
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
-use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn};
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
+};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest as SdkRequest, HttpResponse as SdkResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use http::{HeaderName, HeaderValue};
+use picket_outbound::root_cause;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 use super::{Account, Machine, unusable};
-use crate::transport::root_cause;
 use crate::{Credentials, Direct, Failure, HttpRequest, Model, Variables};
 
 const USUAL_REGION: &str = "us-east-1";
@@ -132,17 +135,21 @@ async fn obtain(
     named.filter(|file| !file.is_empty()).try_for_each(|file| machine.vouch_for(Path::new(&file)))?;
 
     let profile = variables.get("AWS_PROFILE");
-    let command = profiles(variables).await.and_then(|profiles| {
-        Some(profiles.get_profile(profile.as_deref().unwrap_or("default"))?.get("credential_process")?.to_owned())
-    });
-    if let Some(command) = command {
-        return from_process(&command, machine).await;
-    }
     let connector = SharedHttpConnector::new(Connector(direct.clone()));
+    let client = http_client_fn(move |_, _| connector.clone());
+    let profiles = profiles(variables).await;
+    let chain = profiles.as_ref().and_then(|all| process_chain(all, profile.as_deref().unwrap_or("default")));
+    if let Some((command, roles)) = chain {
+        let mut keys = from_process(command, machine).await?;
+        for role in roles.into_iter().rev() {
+            keys = assume(role, keys, region, client.clone()).await?;
+        }
+        return Ok(keys);
+    }
     let config = ProviderConfig::without_region()
         .with_region(Some(Region::new(region.to_owned())))
         .with_behavior_version(Some(BehaviorVersion::latest()))
-        .with_http_client(http_client_fn(move |_, _| connector.clone()));
+        .with_http_client(client);
     let keys = match &profile {
         Some(name) => {
             let provider = ProfileFileCredentialsProvider::builder().configure(&config).profile_files(files(variables));
@@ -154,6 +161,34 @@ async fn obtain(
         }
     };
     keys.map_err(|error| unusable("AWS", root_cause(&error), "Check AWS_PROFILE, or run `aws sso login`"))
+}
+
+/// The `credential_process` that the profile's keys come from, and the profiles whose roles lie between the two.
+fn process_chain<'a>(all: &'a EnvConfigSections, name: &str) -> Option<(&'a str, Vec<&'a Profile>)> {
+    let (mut profile, mut roles) = (all.get_profile(name)?, Vec::<&Profile>::new());
+    // As in AWS's own tools, a source's fixed keys come before anything else that it says.
+    while roles.is_empty() || profile.get("aws_access_key_id").is_none() {
+        let source = profile.get("source_profile").filter(|_| profile.get("role_arn").is_some());
+        let is_new = roles.iter().all(|role| role.name() != profile.name());
+        let Some(source) = source.filter(|_| is_new) else { return Some((profile.get("credential_process")?, roles)) };
+        roles.push(profile);
+        profile = all.get_profile(source)?;
+    }
+    None
+}
+
+async fn assume(profile: &Profile, keys: Keys, region: &str, client: SharedHttpClient) -> Result<Keys, Failure> {
+    let config = aws_config::defaults(BehaviorVersion::latest()).region(Region::new(region.to_owned()));
+    let config = config.http_client(client).credentials_provider(keys).load().await;
+    let mut role = AssumeRoleProvider::builder(profile.get("role_arn").unwrap_or_default()).configure(&config);
+    if let Some(id) = profile.get("external_id") {
+        role = role.external_id(id);
+    }
+    if let Some(name) = profile.get("role_session_name") {
+        role = role.session_name(name);
+    }
+    let keys = role.build().await.provide_credentials().await;
+    keys.map_err(|error| unusable("AWS", root_cause(&error), "Check the profile's `role_arn`"))
 }
 
 /// The library would run the command in the workspace, and find programs there, so the host runs it instead.

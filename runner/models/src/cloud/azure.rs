@@ -1,15 +1,14 @@
 //! Azure OpenAI: its deployments, and Entra ID tokens for a service principal or a workload's identity.
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use oauth2::basic::BasicClient;
 use oauth2::{AuthType, ClientId, Scope, TokenResponse, TokenUrl};
-use secrecy::SecretString;
 use serde_json::Value;
 use url::Url;
 
-use super::{Machine, bearer, unusable};
+use super::{Machine, Token, bearer, unusable};
 use crate::login::{Through, describe};
 use crate::wire::Api;
 use crate::{Credentials, Direct, Failure, Model, Variables};
@@ -17,14 +16,6 @@ use crate::{Credentials, Direct, Failure, Model, Variables};
 const AUTHORITY: &str = "https://login.microsoftonline.com";
 const SCOPE: &str = "https://cognitiveservices.azure.com/.default";
 const ASSERTION: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
-/// A token is renewed this long before it expires.
-const MARGIN: Duration = Duration::from_secs(300);
-
-pub(super) struct Token {
-    value: SecretString,
-    obtained: SystemTime,
-    life: Duration,
-}
 
 pub(crate) fn serves(model: &Model) -> bool {
     model.provider == "azure" || Api::named(&model.api) == Some(Api::AzureResponses)
@@ -66,12 +57,7 @@ pub(super) async fn credentials(
     direct: &Direct,
     machine: &dyn Machine,
 ) -> Result<Credentials, Failure> {
-    let is_fresh = |token: &Token| token.obtained.elapsed().is_ok_and(|age| age + MARGIN < token.life);
-    let token = match known.take().filter(is_fresh) {
-        Some(token) => token,
-        None => obtain(variables, direct, machine).await?,
-    };
-    Ok(bearer(known.insert(token).value.clone()))
+    Token::current(known, obtain(variables, direct, machine)).await.map(bearer)
 }
 
 async fn obtain(variables: &Variables, direct: &Direct, machine: &dyn Machine) -> Result<Token, Failure> {

@@ -8,11 +8,12 @@ use google_cloud_auth::credentials::{
     CacheableResource, Credentials as Identity, external_account, external_account_authorized_user, impersonated, mds,
     service_account, user_account,
 };
+use picket_outbound::root_cause;
 use serde_json::Value;
 
 use super::{Account, Machine, unusable};
 use crate::json::Lenient;
-use crate::transport::{install_cryptography, root_cause};
+use crate::transport::install_cryptography;
 use crate::{Credentials, Failure, Variables};
 
 const SCOPES: [&str; 1] = ["https://www.googleapis.com/auth/cloud-platform"];

@@ -1,6 +1,7 @@
 //! The credentials that a machine has for a cloud, in place of an API key. They are used only when a variable or an
 //! entry in `auth.json` asks for them, so nothing here goes looking for a metadata service by itself.
 
+mod anthropic;
 pub(crate) mod aws;
 pub(crate) mod azure;
 mod google;
@@ -8,6 +9,7 @@ mod google;
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
@@ -28,6 +30,33 @@ pub enum Cloud {
     Aws,
     Google,
     Azure,
+    /// Its identity federation.
+    Anthropic,
+}
+
+pub(crate) struct Token {
+    value: SecretString,
+    obtained: SystemTime,
+    life: Duration,
+}
+
+impl Token {
+    /// The value of the `known` token while that is fresh. Otherwise a new one takes its place.
+    async fn current(
+        known: &mut Option<Self>,
+        obtain: impl Future<Output = Result<Self, Failure>>,
+    ) -> Result<SecretString, Failure> {
+        let token = match known.take().filter(Self::is_fresh) {
+            Some(token) => token,
+            None => obtain.await?,
+        };
+        Ok(known.insert(token).value.clone())
+    }
+
+    /// A token is renewed five minutes before it expires, or halfway through a short life.
+    fn is_fresh(&self) -> bool {
+        self.obtained.elapsed().is_ok_and(|age| age + Duration::from_secs(300).min(self.life / 2) < self.life)
+    }
 }
 
 /// What only the host knows how to do safely.
@@ -56,6 +85,7 @@ impl Cloud {
             Api::BedrockConverse => (Self::Aws, "amazon-bedrock"),
             Api::GoogleVertex => (Self::Google, "google-vertex"),
             _ if azure::serves(model) => (Self::Azure, "azure"),
+            Api::AnthropicMessages if model.provider == "anthropic" => (Self::Anthropic, "anthropic"),
             _ => return None,
         };
         (account.is_chosen || model.provider == usual).then_some(cloud)
@@ -67,6 +97,7 @@ impl Cloud {
             "amazon-bedrock" => Some(Self::Aws),
             "google-vertex" => Some(Self::Google),
             "azure" => Some(Self::Azure),
+            "anthropic" => Some(Self::Anthropic),
             _ => None,
         }
     }
@@ -77,12 +108,14 @@ impl Cloud {
             Self::Aws => aws::is_set_up(account),
             Self::Google => google::is_set_up(account, home),
             Self::Azure => azure::is_set_up(account.variables),
+            Self::Anthropic => anthropic::is_set_up(account.variables),
         }
     }
 
-    /// What would set it up.
-    pub fn advice(self) -> &'static str {
-        match self {
+    /// What would set it up, where that is a usual way in.
+    pub fn advice(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Anthropic => return None,
             Self::Aws => "For your AWS credentials, set AWS_PROFILE.",
             Self::Google => {
                 "For your Google Cloud credentials, run `gcloud auth application-default login`, and set \
@@ -92,7 +125,7 @@ impl Cloud {
                 "For Entra ID, set AZURE_TENANT_ID, AZURE_CLIENT_ID, and AZURE_CLIENT_SECRET or \
                  AZURE_FEDERATED_TOKEN_FILE."
             }
-        }
+        })
     }
 }
 
@@ -101,7 +134,9 @@ impl Cloud {
 pub struct Identities {
     aws: Mutex<HashMap<String, Option<aws_credential_types::Credentials>>>,
     google: Mutex<HashMap<String, Option<google_cloud_auth::credentials::Credentials>>>,
-    azure: Mutex<HashMap<String, Option<azure::Token>>>,
+    azure: Mutex<HashMap<String, Option<Token>>>,
+    /// By address, since the token is good only where it was obtained.
+    anthropic: Mutex<HashMap<String, Option<Token>>>,
 }
 
 impl Identities {
@@ -122,6 +157,11 @@ impl Identities {
                 }
                 Cloud::Google => {
                     google::credentials(self.google.lock().await.entry(id).or_default(), variables, machine).await
+                }
+                Cloud::Anthropic => {
+                    let mut known = self.anthropic.lock().await;
+                    let known = known.entry(model.base_url.clone()).or_default();
+                    anthropic::credentials(known, model, variables, direct, machine).await
                 }
                 Cloud::Azure => {
                     azure::credentials(self.azure.lock().await.entry(id).or_default(), variables, direct, machine).await

@@ -27,7 +27,7 @@ pub enum ResolveError {
     #[error("there is no provider `{0}`. `pi auth list --all` shows the providers, and models.json adds one")]
     NoProvider(String),
     #[error("{0}")]
-    Lacking(String),
+    Refused(String),
     #[error("no model matches `{0}`. `pi --list-models` shows the models")]
     NoModel(String),
     #[error("`{pattern}` could be {}. Name one of them in full", candidates.join(" or "))]
@@ -36,7 +36,7 @@ pub enum ResolveError {
 
 impl ResolveError {
     pub fn no_provider(id: &str) -> Self {
-        super::why_lacking(id).map_or_else(|| Self::NoProvider(id.to_owned()), Self::Lacking)
+        super::why_refused(id).map_or_else(|| Self::NoProvider(id.to_owned()), Self::Refused)
     }
 }
 
@@ -93,8 +93,8 @@ pub fn resolve(
         None => {
             let id = prefixed.and(name.split_once('/')).map_or(name, |(_, id)| id);
             let model = fixed.or(prefixed).filter(|_| !id.is_empty()).and_then(|provider| provider.unlisted_model(id));
-            let lacking = || super::why_lacking(provider.or(pattern.split('/').next())?).map(ResolveError::Lacking);
-            let model = model.ok_or_else(|| lacking().unwrap_or_else(|| ResolveError::NoModel(pattern.to_owned())))?;
+            let refused = || super::why_refused(provider.or(pattern.split('/').next())?).map(ResolveError::Refused);
+            let model = model.ok_or_else(|| refused().unwrap_or_else(|| ResolveError::NoModel(pattern.to_owned())))?;
             let warning = format!("{} does not list `{id}`, so its limits and prices are guesses", model.provider);
             Ok(Choice { model, thinking, warning: Some(warning) })
         }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::json::{Extra, merge};
 use crate::login::LoginConfig;
-use crate::model::BadBaseUrl;
+use crate::model::{BadBaseUrl, Model, ModelKind};
 
 /// No message quotes a value, since any of them may be a key.
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +58,8 @@ pub struct ProviderConfig {
     pub compat: Extra,
     pub models: Option<Vec<Value>>,
     pub model_overrides: IndexMap<String, Extra>,
+    pub classifier_model_overrides: IndexMap<String, Extra>,
+    pub image_model_overrides: IndexMap<String, Extra>,
 }
 
 impl ModelsFile {
@@ -106,21 +108,34 @@ impl ModelsFile {
             config.compat.extend(upper.compat);
             config.models = config.models.take().into_iter().chain(upper.models).reduce(|a, b| [a, b].concat());
             config.model_overrides.extend(upper.model_overrides);
+            config.classifier_model_overrides.extend(upper.classifier_model_overrides);
+            config.image_model_overrides.extend(upper.image_model_overrides);
         }
     }
 }
 
 impl ProviderConfig {
+    pub(super) fn overrides(&self, model: &Model) -> Option<&Extra> {
+        match model.kind() {
+            ModelKind::Chat => self.model_overrides.get(&model.id),
+            ModelKind::Classifier => self.classifier_model_overrides.get(&model.id),
+            ModelKind::Image => self.image_model_overrides.get(&model.id),
+        }
+    }
+
     /// Whether `modelOverrides` sets this header for the model.
-    pub fn overrides_header(&self, id: &str, name: &str) -> bool {
-        let headers = self.model_overrides.get(id).and_then(|fields| fields.get("headers")?.as_object());
+    pub fn overrides_header(&self, model: &Model, name: &str) -> bool {
+        let headers = self.overrides(model).and_then(|fields| fields.get("headers")?.as_object());
         headers.is_some_and(|headers| headers.keys().any(|own| own.eq_ignore_ascii_case(name)))
     }
 
     /// The headers for one model, unresolved.
-    pub fn headers_for(&self, id: &str) -> IndexMap<String, String> {
-        let definition = self.models.iter().flatten().rfind(|model| model.get("id").is_some_and(|it| it == id));
-        let own = [definition.and_then(Value::as_object), self.model_overrides.get(id)].into_iter().flatten();
+    pub fn headers_for(&self, model: &Model) -> IndexMap<String, String> {
+        let is_it = |entry: &&Value| {
+            entry["id"] == model.id && ModelKind::deserialize(&entry["type"]).unwrap_or_default() == model.kind()
+        };
+        let definition = self.models.iter().flatten().rfind(is_it);
+        let own = [definition.and_then(Value::as_object), self.overrides(model)].into_iter().flatten();
         let own = own.filter_map(|fields| fields.get("headers")?.as_object()).flatten();
         let mut headers = self.headers.clone();
         headers.extend(own.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))));

@@ -13,23 +13,23 @@ pub use config::{ConfigError, ModelsFile, ProviderConfig};
 pub use provider::Provider;
 pub use refresh::{CATALOGUE_SERVICE, Refreshed};
 
-use crate::Variables;
+use crate::{Variables, llama};
 
 /// Written by `scripts/catalogue.ts`. Only a provider's first line is parsed before its models are wanted.
 const CATALOGUE: &str = include_str!("../../data/catalogue.jsonl");
 
-/// Pi's providers that Picket lacks, and the way to their models that works.
-const LACKING: [(&str, &str); 4] = [
-    ("github-copilot", "it admits only clients that GitHub has registered. Use a key of the model's own provider"),
-    ("openai-codex", "a ChatGPT plan admits only clients that OpenAI has registered. Use `openai` with an API key"),
-    ("google-ai-ultra", "that plan admits only clients that Google has registered. Use `google` or `google-vertex`"),
-    ("radius", "it speaks an API of Pi's own. Use a key of the model's own provider, or `openrouter`"),
+/// The providers of Pi's that Picket refuses, with the reason and the way to their models that works.
+const REFUSED: [(&str, &str); 4] = [
+    ("github-copilot", "it would have to pose as VS Code. Use a key of the model's own provider, or `openrouter`"),
+    ("openai-codex", "it would have to sign in with another product's client id. Use `openai` with an API key"),
+    ("google-ai-ultra", "it would have to sign in with another product's client id. Use `google` or `google-vertex`"),
+    ("radius", "that is Pi's own service. Use a key of the model's own provider, or `openrouter`"),
 ];
 
-/// Why Picket lacks one of Pi's providers, and what to use instead.
-pub fn why_lacking(provider: &str) -> Option<String> {
-    let (id, why) = LACKING.into_iter().find(|(id, _)| id.eq_ignore_ascii_case(provider))?;
-    Some(format!("Picket lacks the provider {id}: {why}"))
+/// Why Picket refuses one of Pi's providers, and what to use instead.
+pub fn why_refused(provider: &str) -> Option<String> {
+    let (id, why) = REFUSED.into_iter().find(|(id, _)| id.eq_ignore_ascii_case(provider))?;
+    Some(format!("Picket does not offer the provider {id}: {why}"))
 }
 
 /// The built-in providers in the order of preference, then those that `file` adds, and what was wrong with its entries.
@@ -38,7 +38,8 @@ pub fn providers(
     refreshed: &Refreshed,
     variables: impl Fn(&str) -> Variables,
 ) -> (Vec<Arc<Provider>>, Vec<String>) {
-    let mut providers: Vec<_> = built_in().collect();
+    let router = Provider::router(llama::address(file, &variables(llama::PROVIDER)));
+    let mut providers: Vec<_> = built_in().chain([router]).collect();
     for id in file.providers.keys() {
         if providers.iter().all(|known| known.id != *id) {
             providers.push(Provider::empty(id));
@@ -57,7 +58,7 @@ pub fn providers(
             (None, Some(config)) => provider = provider.configured(config, &mut problems),
             (None, None) => {}
         }
-        let advice = why_lacking(&id).map(|why| format!(". {why}")).unwrap_or_default();
+        let advice = why_refused(&id).map(|why| format!(". {why}")).unwrap_or_default();
         warnings.extend(problems.iter().map(|problem| format!("a model is left out: {problem}{advice}")));
         Arc::new(provider)
     });

@@ -11,7 +11,8 @@ use super::config::lay_over;
 use super::{ConfigError, ProviderConfig};
 use crate::json::{Extra, object};
 use crate::login::LoginConfig;
-use crate::{Model, Variables};
+use crate::wire::{Api, tasks};
+use crate::{Model, ModelKind, Variables, llama};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -35,6 +36,7 @@ pub struct Provider {
     catalogue: &'static str,
     #[serde(skip)]
     refreshed: Arc<str>,
+    /// The chat models come first.
     #[serde(skip)]
     models: OnceLock<Vec<Arc<Model>>>,
 }
@@ -47,6 +49,12 @@ impl Provider {
 
     pub fn empty(id: &str) -> Self {
         Self { id: id.to_owned(), name: id.to_owned(), ..Self::default() }
+    }
+
+    /// llama.cpp's router, which lists its own models.
+    pub(super) fn router(base_url: Option<String>) -> Self {
+        let (key_variables, api) = (vec!["LLAMA_API_KEY".to_owned()], Some("openai-completions".to_owned()));
+        Self { key_variables, api, base_url, ..Self::empty(llama::PROVIDER) }
     }
 
     pub(super) fn settled(self, variables: Variables, refreshed: Arc<str>) -> Self {
@@ -62,8 +70,23 @@ impl Provider {
         self.config.as_ref().map(|config| config.login.clone()).unwrap_or_default().or(&self.login)
     }
 
+    /// The chat models.
     pub fn models(&self) -> &[Arc<Model>] {
-        self.models.get_or_init(|| self.listed().into_iter().map(|it| Arc::new(self.addresses.place(it))).collect())
+        self.by_kind().0
+    }
+
+    /// The decision and image models.
+    pub fn task_models(&self) -> &[Arc<Model>] {
+        self.by_kind().1
+    }
+
+    pub fn all_models(&self) -> &[Arc<Model>] {
+        self.models.get_or_init(|| in_order(self.listed().into_iter().map(|it| self.addresses.place(it))))
+    }
+
+    fn by_kind(&self) -> (&[Arc<Model>], &[Arc<Model>]) {
+        let all = self.all_models();
+        all.split_at(all.partition_point(|model| model.kind() == ModelKind::Chat))
     }
 
     /// The catalogue's models, with their addresses as it writes them.
@@ -76,7 +99,11 @@ impl Provider {
             base_url: or(model.base_url, &self.base_url),
             ..model
         });
-        models.map(|model| (model.id.clone(), model)).collect::<IndexMap<_, _>>().into_values().collect()
+        models
+            .map(|model| ((model.kind(), model.id.clone()), model))
+            .collect::<IndexMap<_, _>>()
+            .into_values()
+            .collect()
     }
 
     pub fn model(&self, id: &str) -> Option<&Arc<Model>> {
@@ -85,6 +112,11 @@ impl Provider {
 
     pub fn default_model(&self) -> Option<&Arc<Model>> {
         self.default_model.as_deref().and_then(|id| self.model(id)).or(self.models().first())
+    }
+
+    /// The default model, or one of another kind from a provider that does not chat.
+    pub fn any_model(&self) -> Option<&Arc<Model>> {
+        self.default_model().or(self.all_models().first())
     }
 
     /// A model that the provider does not list, like its default one in all but name.
@@ -96,13 +128,13 @@ impl Provider {
 
     /// The origin that a key for this provider is bound to.
     pub fn origin(&self) -> Option<String> {
-        self.usual_address("").and_then(|model| model.origin()).or_else(|| self.default_model()?.origin())
+        self.usual_address("").and_then(|model| model.origin()).or_else(|| self.any_model()?.origin())
     }
 
     /// Whether this provider has a model where `model` is, or would put a new one of that id there.
     pub fn serves(&self, model: &Model) -> bool {
         let is_there = |known: &Model| known.base_url.trim_end_matches('/') == model.base_url.trim_end_matches('/');
-        self.models().iter().any(|known| is_there(known))
+        self.all_models().iter().any(|known| is_there(known))
             || self.usual_address(&model.id).is_some_and(|it| is_there(&it))
     }
 
@@ -139,7 +171,7 @@ impl Provider {
 
     /// With an extension's registration applied. Its models, if it lists any, replace all the others.
     pub fn registered(&self, config: &ProviderConfig) -> Result<Self, ConfigError> {
-        let kept = if config.models.is_some() { &[] } else { self.models() };
+        let kept = if config.models.is_some() { &[] } else { self.all_models() };
         let (provider, mut problems) = (self.clone().under(config), Vec::new());
         let models = provider.compose(config, kept.iter().map(|model| Model::clone(model)).collect(), &mut problems);
         problems.into_iter().next().map_or_else(|| Ok(provider.having(models)), Err)
@@ -150,11 +182,12 @@ impl Provider {
         let mut models = self.models().to_vec();
         models.retain(|known| known.id != model.id);
         models.push(model);
+        models.extend_from_slice(self.task_models());
         Self { models: OnceLock::from(models), ..self.clone() }
     }
 
     fn having(self, models: Vec<Model>) -> Self {
-        Self { models: OnceLock::from(Vec::from_iter(models.into_iter().map(Arc::new))), ..self }
+        Self { models: OnceLock::from(in_order(models)), ..self }
     }
 
     fn under(self, config: &ProviderConfig) -> Self {
@@ -172,15 +205,23 @@ impl Provider {
         for mut model in kept {
             model.base_url = config.base_url.clone().unwrap_or(model.base_url);
             model.compat.extend(config.compat.clone());
-            models.insert(model.id.clone(), Ok(model));
+            models.insert((model.kind(), model.id.clone()), Ok(model));
         }
-        for entry in config.models.iter().flatten().filter(|entry| entry.get("type").is_none_or(|it| it == "chat")) {
-            match entry["id"].as_str().filter(|id| !id.is_empty()).zip(entry.as_object()) {
-                Some((id, fields)) => drop(models.insert(id.to_owned(), self.define(config, id, fields))),
-                None => problems.push(ConfigError::Malformed(format!("a model of {} has no `id`", self.id))),
+        for entry in config.models.iter().flatten() {
+            let kind = entry.get("type").map_or(Ok(ModelKind::Chat), ModelKind::deserialize);
+            let problem = |text| ConfigError::Malformed(format!("a model of {} {text}", self.id));
+            match (kind, entry["id"].as_str().filter(|id| !id.is_empty()).zip(entry.as_object())) {
+                (Ok(kind), Some((id, fields))) => {
+                    let key = (kind, id.to_owned());
+                    let replaced = models.get(&key).and_then(|known: &Result<Model, ConfigError>| known.as_ref().ok());
+                    let defined = self.define(config, &key, replaced, fields);
+                    models.insert(key, defined);
+                }
+                (Err(_), _) => problems.push(problem("has a `type` other than chat, classifier and image")),
+                (_, None) => problems.push(problem("has no `id`")),
             }
         }
-        let overridden = |model: Model| match self.config.as_ref().and_then(|own| own.model_overrides.get(&model.id)) {
+        let overridden = |model: Model| match self.config.as_ref().and_then(|own| own.overrides(&model)) {
             Some(fields) => self.read(&model.id, serde_json::to_value(&model)?, fields),
             None => Ok(model),
         };
@@ -190,12 +231,25 @@ impl Provider {
             .collect()
     }
 
-    fn define(&self, config: &ProviderConfig, id: &str, fields: &Extra) -> Result<Model, ConfigError> {
+    /// The provider's `api` is for chat. A model of another kind keeps the API and address of the one that it replaces.
+    fn define(
+        &self,
+        config: &ProviderConfig,
+        (kind, id): &(ModelKind, String),
+        replaced: Option<&Model>,
+        fields: &Extra,
+    ) -> Result<Model, ConfigError> {
+        let (api, base_url) = match (kind, replaced) {
+            (ModelKind::Chat, _) => (self.api.as_deref(), self.base_url.as_deref()),
+            (_, Some(known)) => (Some(known.api.as_str()), Some(known.base_url.as_str())),
+            (_, None) => (None, self.base_url.as_deref()),
+        };
         let defaults = object! {
-            "name": id,
-            "api": self.api.as_deref(),
-            "baseUrl": self.base_url.as_deref(),
+            "name": id.as_str(),
+            "api": api,
+            "baseUrl": base_url,
             "compat": config.compat.clone(),
+            "output": (*kind == ModelKind::Image).then(|| vec!["image"]),
         };
         self.read(id, defaults, fields)
     }
@@ -210,7 +264,14 @@ impl Provider {
             bad(format!("has a wrong `{field}`: {}", ConfigError::from(error)))
         })?;
         if model.api.is_empty() {
-            return Err(bad("has no `api`. Give the provider one, such as openai-completions".into()));
+            return Err(bad(match model.kind() {
+                ModelKind::Chat => "has no `api`. Give the provider one, such as openai-completions".into(),
+                _ => "has no `api`. A decision or image model needs one of its own".into(),
+            }));
+        }
+        let made_for = tasks::kind_of(&model.api).or(Api::named(&model.api).map(|_| ModelKind::Chat));
+        if made_for.is_some_and(|kind| kind != model.kind()) {
+            return Err(bad(format!("has the API {}, which is for another `type` of model", model.api)));
         }
         if model.context_window == 0 || model.max_tokens == 0 {
             return Err(bad("needs a `contextWindow` and `maxTokens` above zero".into()));
@@ -223,4 +284,10 @@ impl Provider {
         }
         Ok(Model { id: id.to_owned(), provider: self.id.clone(), ..model })
     }
+}
+
+fn in_order(models: impl IntoIterator<Item = Model>) -> Vec<Arc<Model>> {
+    let mut models = Vec::from_iter(models.into_iter().map(Arc::new));
+    models.sort_by_cached_key(|model| model.kind() != ModelKind::Chat);
+    models
 }

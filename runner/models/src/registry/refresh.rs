@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::{CATALOGUE, Provider, built_in};
 use crate::wire::Api;
-use crate::{Direct, Failure, Model};
+use crate::{Direct, Failure, Model, ModelKind, llama};
 
 pub const CATALOGUE_SERVICE: &str = "https://pi.dev";
 const AT_ONCE: usize = 8;
@@ -31,6 +31,13 @@ impl Refreshed {
     /// Nothing, if another release has brought a catalogue of its own since.
     pub fn unless_outdated(self) -> Self {
         if self.over == digest() { self } else { Self::default() }
+    }
+
+    /// With the models that llama.cpp's router has listed.
+    pub fn with_router(mut self, listing: &llama::Listing) -> Self {
+        let lines: Vec<_> = listing.models.iter().map(Value::to_string).collect();
+        self.providers.insert(llama::PROVIDER.to_owned(), lines.join("\n").into());
+        self
     }
 
     pub(super) fn lines(&self, provider: &str) -> Arc<str> {
@@ -73,7 +80,8 @@ async fn models_of(direct: &Direct, service: &str, provider: Provider) -> Result
     let models = entries.into_iter().filter(|entry| entry.get("type").is_none_or(|kind| kind == "chat"));
     let models = models.filter_map(|entry| {
         let mut model: Model = serde_json::from_value(entry).ok()?;
-        let neighbour = known.iter().find(|known| known.base_url == model.base_url)?;
+        let neighbour =
+            known.iter().find(|known| known.kind() == ModelKind::Chat && known.base_url == model.base_url)?;
         model.extra.shift_remove("headers");
         model.extra.extend(neighbour.extra.get("headers").map(|headers| ("headers".to_owned(), headers.clone())));
         let is_usable = !model.id.is_empty() && model.context_window > 0 && model.max_tokens > 0;

@@ -6,14 +6,17 @@ use serde_json::Value;
 
 use super::call::ANSWER_TOKENS;
 use super::transcript::{Part, Said, ToolOutput, Turn};
+use super::updates::InPlace;
 use super::{Call, Decoder, Draft};
 use crate::json::{Lenient, object};
-use crate::{Failure, Headers, ImageContent, Model, StopReason, ThinkingLevel, Tool, Usage};
+use crate::{Failure, Headers, ImageContent, Model, ModelCheck, StopReason, ThinkingLevel, Tool, Usage};
 
 /// The smallest thinking budget that the API takes.
 pub(super) const LEAST_BUDGET: u64 = 1024;
 pub(super) const BINDING_BETA: &str = "thinking-binding-controls-2026-08-01";
 pub(super) const INTERLEAVING_BETA: &str = "interleaved-thinking-2025-05-14";
+const INLINE_TOOLS_BETA: &str = "inline-tools-2026-09-15";
+const FALLBACK_BETA: &str = "server-side-fallback-2026-07-01";
 /// The older way to have a call's arguments streamed.
 const STREAMING_BETA: &str = "fine-grained-tool-streaming-2025-05-14";
 
@@ -28,13 +31,21 @@ pub(super) fn encode(call: &Call, headers: &mut Headers) -> Value {
     if !is_eager && !tools.is_empty() {
         add_beta(headers, STREAMING_BETA);
     }
-    let mut messages: Vec<Value> = transcript.turns.iter().map(|turn| message(call, turn)).collect();
+    let mut messages: Vec<Value> = transcript.turns.iter().map(|turn| message(call, turn, is_eager)).collect();
+    messages.retain(|message| !message["content"].items().is_empty());
     if let Some(marker) = call.cache_control() {
         let last_tool = tools.last_mut().filter(|_| model.flag("supportsCacheControlOnTools", true));
         let last_block = messages.last_mut().and_then(|message| message["content"].as_array_mut()?.last_mut());
         for block in [system.last_mut(), last_tool, last_block].into_iter().flatten() {
             block["cache_control"] = marker.clone();
         }
+    }
+    if InPlace::of(model) == InPlace::TextAndTools && !tools.is_empty() {
+        // The first deferred tool changes the API's own prompt. With one from the start, a later one keeps the cache.
+        let mut reserved = tool(&Tool::new("__reserved__", "Not a tool.", Value::Null), false);
+        reserved["defer_loading"] = true.into();
+        tools.push(reserved);
+        add_beta(headers, INLINE_TOOLS_BETA);
     }
     let takes_temperature = model.flag("supportsTemperature", true) && !model.flag("supportsMidConvoEffort", false);
     let mut body = object! {
@@ -50,6 +61,21 @@ pub(super) fn encode(call: &Call, headers: &mut Headers) -> Value {
         think(call, &mut body, headers);
     }
     body
+}
+
+/// The models that Anthropic may let answer in this one's place, each with its `model` and its `cost`.
+pub(super) fn fallbacks(model: &Model) -> &[Value] {
+    model.compat("allowedFallbackModels").items()
+}
+
+/// Names those fallbacks that policy allows.
+pub(super) fn offer_fallbacks(model: &Model, check: &ModelCheck, body: &mut Value, headers: &mut Headers) {
+    let allowed = fallbacks(model).iter().map(|it| it["model"].text()).filter(|id| check(id).is_ok());
+    let allowed: Vec<_> = allowed.map(|id| object! {"model": id}).collect();
+    if !allowed.is_empty() {
+        body["fallbacks"] = allowed.into();
+        add_beta(headers, FALLBACK_BETA);
+    }
 }
 
 /// Whether the model takes an effort in place of a budget.
@@ -88,6 +114,7 @@ fn tool(tool: &Tool, is_eager: bool) -> Value {
         "name": tool.name.as_str(),
         "description": tool.description.as_str(),
         "eager_input_streaming": is_eager.then_some(true),
+        "strict": tool.is_strict().then_some(true),
         "input_schema": schema(tool),
     }
 }
@@ -110,10 +137,16 @@ fn image(image: &ImageContent) -> Value {
     object! {"type": "image", "source": source}
 }
 
-fn message(call: &Call, turn: &Turn) -> Value {
+fn message(call: &Call, turn: &Turn, is_eager: bool) -> Value {
     let (role, content): (_, Vec<Value>) = match turn {
         Turn::User(parts) => ("user", Part::encode(parts, text, image)),
         Turn::Assistant(said) => ("assistant", said.iter().filter_map(|said| block(call, said)).collect()),
+        Turn::System { text: added, tools } => {
+            let definitions =
+                tools.iter().map(|it| object! {"type": "tool_definition", "definition": tool(it, is_eager)});
+            let additions = definitions.map(|definition| object! {"type": "tool_addition", "tool": definition});
+            ("system", (!added.trim().is_empty()).then(|| text(added)).into_iter().chain(additions).collect())
+        }
         Turn::Results(outputs) => {
             // An error's content must be text, so its images follow the results.
             let images = outputs.iter().filter(|output| output.is_error).flat_map(|output| &output.images);
@@ -154,6 +187,7 @@ pub(super) struct Reader {
     /// The draft's index for each of the provider's.
     blocks: HashMap<u64, usize>,
     usage: Usage,
+    fallbacks: Vec<Value>,
 }
 
 impl Decoder for Reader {
@@ -162,6 +196,10 @@ impl Decoder for Reader {
         match (event["type"].text(), known) {
             ("message_start", _) => {
                 draft.identify(&event["message"]["id"], &event["message"]["model"]);
+                let fallback = self.fallbacks.iter().find(|it| it["model"] == event["message"]["model"]);
+                if let Some(prices) = fallback.and_then(|it| serde_json::from_value(it["cost"].clone()).ok()) {
+                    draft.prices = prices;
+                }
                 self.count(&event["message"]["usage"], draft);
             }
             ("content_block_start", _) => {
@@ -205,6 +243,10 @@ impl Decoder for Reader {
 }
 
 impl Reader {
+    pub fn new(model: &Model) -> Self {
+        Self { fallbacks: fallbacks(model).to_vec(), ..Self::default() }
+    }
+
     /// Counts are totals so far, and an event leaves out those that it does not know.
     fn count(&mut self, counts: &Value, draft: &mut Draft) {
         let usage = &mut self.usage;

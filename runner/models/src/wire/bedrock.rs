@@ -50,6 +50,7 @@ pub(super) fn encode(call: &Call) -> Value {
     for turn in &transcript.turns {
         let (role, content) = match turn {
             Turn::User(parts) => ("user", Part::encode(parts, text, image)),
+            Turn::System { .. } => continue,
             Turn::Assistant(said) => {
                 ("assistant", said.iter().filter_map(|said| block(model, &family, said)).collect())
             }
@@ -113,7 +114,8 @@ fn thinking(call: &Call, family: &Family, max_tokens: u64) -> Option<Value> {
 fn tool(tool: &Tool) -> Value {
     let description = Some(tool.description.as_str()).filter(|text| !text.is_empty());
     let schema = object! {"json": anthropic::schema(tool)};
-    object! {"toolSpec": object! {"name": tool.name.as_str(), "description": description, "inputSchema": schema}}
+    let strict = tool.is_strict().then_some(true);
+    object! {"toolSpec": object! {"name": tool.name.as_str(), "description": description, "inputSchema": schema, "strict": strict}}
 }
 
 fn text(text: &str) -> Value {

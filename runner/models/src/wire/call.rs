@@ -1,11 +1,13 @@
 //! A request with its defaults filled in: what every wire format starts from.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
-use super::estimate;
 use super::transcript::Transcript;
+use super::{Api, estimate};
 use crate::json::object;
-use crate::{CacheRetention, Headers, Model, Options, Request, ThinkingLevel};
+use crate::{CacheRetention, Failure, Headers, Model, Options, Request, ThinkingLevel};
 
 /// What a thinking budget leaves for the answer.
 pub(super) const ANSWER_TOKENS: u64 = 1024;
@@ -16,19 +18,33 @@ pub(super) struct Call<'a> {
     pub transcript: Transcript<'a>,
     pub thinking: ThinkingLevel,
     pub cache: CacheRetention,
+    /// For each tool that has a grammar, the parameter that takes the model's text.
+    pub grammars: BTreeMap<String, String>,
+    /// Whether a tool is strict that could do without.
+    pub grants_wishes: bool,
     input_tokens: u64,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(request: &'a Request) -> Self {
-        Self {
+    /// `takes_wishes` says whether tools that only prefer strict sampling get it.
+    pub fn new(request: &'a Request, api: Api, takes_wishes: bool) -> Result<Self, Failure> {
+        let mut transcript = Transcript::new(&request.model, &request.messages);
+        let (mut grammars, mut grants_wishes) = (BTreeMap::new(), false);
+        for tool in transcript.all_tools() {
+            grants_wishes |= tool.constrain(&request.model, api, takes_wishes)?;
+            grammars
+                .extend(tool.grammar(&request.model).map(|(_, parameter)| (tool.name.clone(), parameter.to_owned())));
+        }
+        Ok(Self {
+            grammars,
+            grants_wishes,
             model: &request.model,
             options: &request.options,
-            transcript: Transcript::new(&request.model, &request.messages),
+            transcript,
             thinking: request.model.clamp_thinking(request.options.thinking),
             cache: request.options.retention(),
             input_tokens: estimate::input_tokens(&request.messages),
-        }
+        })
     }
 
     pub fn thinks(&self) -> bool {
@@ -98,7 +114,7 @@ impl<'a> Call<'a> {
     /// Lays the model's `samplingParams` over a body for one of OpenAI's APIs.
     pub fn add_sampling(&self, body: &mut Value) {
         let by_level = self.model.extra.get("samplingParamsByThinkingLevel").map(|all| &all[self.thinking.as_str()]);
-        let layers = [self.model.extra.get("samplingParams"), by_level];
+        let layers = [self.model.extra.get("samplingParams"), by_level, self.options.sampling.as_ref()];
         for (name, value) in layers.into_iter().flatten().filter_map(Value::as_object).flatten() {
             body[name] = value.clone();
         }

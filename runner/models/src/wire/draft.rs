@@ -12,7 +12,9 @@ pub(super) struct Draft {
     pub steps: VecDeque<Step>,
     /// Whether the provider has said that nothing follows.
     pub ended: bool,
-    prices: Prices,
+    pub prices: Prices,
+    /// As in the [`super::Call`].
+    pub grammars: BTreeMap<String, String>,
     /// The blocks that are still growing, each with its text so far.
     open: BTreeMap<usize, (Content, String)>,
     blocks: usize,
@@ -31,6 +33,7 @@ impl Draft {
             steps,
             ended: false,
             prices,
+            grammars: BTreeMap::new(),
             open,
             blocks: 0,
             identified: false,
@@ -76,6 +79,24 @@ impl Draft {
         self.has_calls = true;
         let id = if id.is_empty() { format!("call_{:016x}", fastrand::u64(..)) } else { id.to_owned() };
         self.open(ToolCall::new(id, name, Extra::new().into()).into())
+    }
+
+    /// A call whose arguments are a grammar's plain text. That streams as the JSON of the tool's one parameter.
+    pub fn open_text_call(&mut self, id: &str, name: &str) -> usize {
+        let start = format!("{{{}:\"", Value::from(self.text_parameter(name)));
+        let index = self.open_call(id, name);
+        self.append(index, &start);
+        index
+    }
+
+    pub fn text_parameter(&self, tool: &str) -> &str {
+        self.grammars.get(tool).map_or("input", String::as_str)
+    }
+
+    /// Adds to a call from [`Self::open_text_call`].
+    pub fn append_escaped(&mut self, index: usize, text: &str) {
+        let quoted = Value::from(text).to_string();
+        self.append(index, &quoted[1..quoted.len() - 1]);
     }
 
     pub fn append(&mut self, index: usize, delta: &str) {

@@ -66,6 +66,11 @@ pub(super) async fn refusal(model: &Model, mut answer: Answer, patience: Duratio
     Failure { kind: FailureKind::of(Some(status), &text), message, retry_after: answer.retry_after() }
 }
 
+/// Whether [`refusal`] made this of a request that the provider found malformed.
+pub(super) fn is_bad_request(failure: &Failure) -> bool {
+    failure.kind == FailureKind::Fatal && failure.message.starts_with("400 ")
+}
+
 fn describe(error: &Value) -> String {
     let message = error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned);
     let code = ["code", "status", "type"].iter().find_map(|name| error[name].as_str()).map(|code| format!("({code})"));

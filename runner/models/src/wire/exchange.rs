@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::events::{Event, Events};
-use super::{Api, Call, Decoder, Draft, Route, errors};
+use super::{Api, Call, Decoder, Draft, Route, anthropic, errors};
 use crate::{Answer, Endpoint, Failure, Headers, Model, Options, Request, RequestHooks, Step};
 
 /// How long the end of the HTTP body is waited for after the last event, so that the connection can be used again.
@@ -38,29 +38,22 @@ struct Exchange {
 impl Exchange {
     async fn open(request: Request, endpoint: Endpoint) -> Result<Self, Failure> {
         let api = Api::of(&request.model)?;
-        let (mut headers, mut body) = {
-            let call = Call::new(&request);
-            let mut headers = call.headers();
-            let body = api.encode(&call, &mut headers);
-            (headers, body)
-        };
-        if let Some(hooks) = &request.hooks {
-            hooks.headers(&mut headers).await;
-            body = hooks.payload(body).await;
-        }
-        let (route, mut retries) = (Route { api, streams: true }, 0);
-        let answer = loop {
-            if retries == request.options.max_retries {
-                break send(&request, &endpoint, route, &headers, body).await?;
+        let mut takes_wishes = true;
+        let (answer, grammars) = loop {
+            let (headers, body, grammars, grants_wishes) = {
+                let call = Call::new(&request, api, takes_wishes)?;
+                let (headers, body) = encode(&call, api, &endpoint);
+                (headers, body, call.grammars, call.grants_wishes)
+            };
+            match submit(&request, &endpoint, api, headers, body).await {
+                // Providers have limits on strict schemas that nobody can know beforehand.
+                Err(failure) if grants_wishes && errors::is_bad_request(&failure) => takes_wishes = false,
+                answer => break (answer?, grammars),
             }
-            match send(&request, &endpoint, route, &headers, body.clone()).await {
-                Ok(answer) => break answer,
-                Err(failure) => sleep(backoff(&request.options, &failure, retries).ok_or(failure)?).await,
-            }
-            retries += 1;
         };
         let Request { model, hooks, options, .. } = request;
         let mut draft = Draft::new(model.cost.clone());
+        draft.grammars = grammars;
         draft.steps.push_back(Step::Start);
         let (decoder, patience) = (api.decoder(&model), options.patience());
         Ok(Self { model, hooks, patience, answer, events: Events::new(), decoder, draft, last: None })
@@ -125,6 +118,40 @@ impl Exchange {
     }
 }
 
+fn encode(call: &Call, api: Api, endpoint: &Endpoint) -> (Headers, Value) {
+    let mut headers = call.headers();
+    let mut body = api.encode(call, &mut headers);
+    if api == Api::AnthropicMessages {
+        anthropic::offer_fallbacks(call.model, &endpoint.check, &mut body, &mut headers);
+    }
+    if let Some(choice) = call.options.tool_choice.as_ref().filter(|_| !call.transcript.tools.is_empty()) {
+        api.choose_tool(choice, &mut body);
+    }
+    (headers, body)
+}
+
+/// Passes the request through its hooks, and sends it until it is accepted or the retries are used up.
+async fn submit(
+    request: &Request,
+    endpoint: &Endpoint,
+    api: Api,
+    mut headers: Headers,
+    mut body: Value,
+) -> Result<Answer, Failure> {
+    if let Some(hooks) = &request.hooks {
+        hooks.headers(&mut headers).await;
+        body = hooks.payload(body).await;
+    }
+    let route = Route { api, streams: true };
+    for retries in 0..request.options.max_retries {
+        match send(request, endpoint, route, &headers, body.clone()).await {
+            Ok(answer) => return Ok(answer),
+            Err(failure) => sleep(backoff(&request.options, &failure, retries).ok_or(failure)?).await,
+        }
+    }
+    send(request, endpoint, route, &headers, body).await
+}
+
 /// One try at having the request accepted.
 async fn send(
     request: &Request,
@@ -144,7 +171,7 @@ async fn send(
 }
 
 /// `None` when trying again is no use, or the provider asks for too long a wait.
-fn backoff(options: &Options, failure: &Failure, retries: u32) -> Option<Duration> {
+pub(super) fn backoff(options: &Options, failure: &Failure, retries: u32) -> Option<Duration> {
     let is_bearable = failure.retry_after.zip(options.max_retry_delay).is_none_or(|(asked, limit)| asked <= limit);
     let usual = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(retries)).min(LONGEST_BACKOFF);
     (failure.is_retryable() && is_bearable).then(|| failure.retry_after.unwrap_or(usual))

@@ -20,6 +20,7 @@ pub(super) fn encode(call: &Call) -> Value {
     for turn in &transcript.turns {
         match turn {
             Turn::User(parts) => add("user", Part::encode(parts, |text| object! {"text": text}, image)),
+            Turn::System { .. } => {}
             Turn::Assistant(said) => add("model", model_parts(said, modern)),
             Turn::Results(outputs) => {
                 add("user", outputs.iter().map(|output| result(output, modern)).collect());
@@ -39,6 +40,7 @@ pub(super) fn encode(call: &Call) -> Value {
         "contents": contents,
         "systemInstruction": system.map(|system| object! {"parts": vec![object! {"text": system}]}),
         "tools": declarations.map(|declarations| vec![object! {"functionDeclarations": declarations}]),
+        "toolConfig": transcript.tools.iter().any(|tool| tool.is_strict()).then(|| object! {"functionCallingConfig": object! {"mode": "VALIDATED"}}),
         "generationConfig": object! {
             "maxOutputTokens": call.max_tokens(0),
             "temperature": call.options.temperature,
@@ -48,7 +50,7 @@ pub(super) fn encode(call: &Call) -> Value {
 }
 
 /// Gemini 3 and later take a thinking level, call ids and images in results, and want every call signed.
-fn is_modern(id: &str) -> bool {
+pub(super) fn is_modern(id: &str) -> bool {
     let Some((_, rest)) = id.split_once("gemini-") else { return id.contains("gemma-4") };
     let version = rest.split(['.', '-']).next().and_then(|major| major.parse::<u32>().ok());
     version.map_or(id.ends_with("-latest"), |major| major >= 3)

@@ -25,11 +25,12 @@ pub(super) fn encode(call: &Call, headers: &mut Headers) -> Value {
                 }
                 messages.push(object! {"role": "user", "content": Part::encode(parts, text, image)});
             }
+            Turn::System { .. } => {}
             Turn::Assistant(said) => messages.push(assistant(said)),
             Turn::Results(outputs) => messages.extend(outputs.iter().map(result)),
         }
     }
-    let tool = |tool: &Tool| object! {"type": "function", "function": tool.function(Some(false))};
+    let tool = |tool: &Tool| object! {"type": "function", "function": tool.function(true)};
     let takes_effort = model.reasoning && !model.thinking_level_map.is_empty();
     object! {
         "model": model.id.as_str(),

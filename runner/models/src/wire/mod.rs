@@ -5,6 +5,7 @@ mod arguments;
 mod bedrock;
 mod call;
 mod completions;
+mod constraints;
 mod draft;
 mod errors;
 mod estimate;
@@ -15,11 +16,14 @@ mod google;
 mod meter;
 mod mistral;
 mod responses;
+pub mod tasks;
 mod transcript;
+mod updates;
 
 use serde_json::Value;
 use url::Url;
 
+use crate::json::object;
 use crate::{Failure, Headers, Model, Request};
 use call::Call;
 use draft::Draft;
@@ -92,9 +96,27 @@ impl Api {
         }
     }
 
+    fn choose_tool(self, choice: &Value, body: &mut Value) {
+        let word = choice.as_str().map(|word| if word == "required" { "any" } else { word });
+        match (self, word) {
+            (Self::AnthropicMessages, Some(word)) => body["tool_choice"] = object! {"type": word},
+            (Self::GoogleGenerativeAi | Self::GoogleVertex, word) => {
+                let mode = word.unwrap_or("any").to_uppercase();
+                body["toolConfig"] = object! {"functionCallingConfig": object! {"mode": mode}};
+            }
+            (Self::BedrockConverse, Some("none")) => drop(body.as_object_mut().map(|it| it.shift_remove("toolConfig"))),
+            (Self::BedrockConverse, Some(word)) => body["toolConfig"]["toolChoice"] = serde_json::json!({word: {}}),
+            (Self::BedrockConverse, None) => {
+                body["toolConfig"]["toolChoice"] = object! {"tool": object! {"name": choice["name"].clone()}};
+            }
+            (_, Some("any")) => body["tool_choice"] = "required".into(),
+            _ => body["tool_choice"] = choice.clone(),
+        }
+    }
+
     fn decoder(self, model: &Model) -> Box<dyn Decoder> {
         match self {
-            Self::AnthropicMessages => Box::new(anthropic::Reader::default()),
+            Self::AnthropicMessages => Box::new(anthropic::Reader::new(model)),
             Self::OpenAiCompletions | Self::Mistral => Box::new(completions::Reader::new(model)),
             Self::OpenAiResponses | Self::AzureResponses => Box::new(responses::Reader::default()),
             Self::GoogleGenerativeAi | Self::GoogleVertex => Box::new(google::Reader::default()),

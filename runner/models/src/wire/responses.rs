@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::transcript::{Part, Said, ToolOutput, Turn};
 use super::{Api, Call, Decoder, Draft};
 use crate::json::{Lenient, object};
-use crate::{Failure, Headers, ImageContent, StopReason, Usage};
+use crate::{Failure, Headers, ImageContent, Model, StopReason, Tool, Usage};
 
 /// The smallest `max_output_tokens` that the API takes.
 const LEAST_OUTPUT: u64 = 16;
@@ -18,8 +18,8 @@ pub(super) fn encode(call: &Call, api: Api, headers: &mut Headers) -> Value {
     call.session_affinity(headers, !is_azure, &["session-id", "x-client-request-id"]);
 
     let mut input = Vec::with_capacity(transcript.turns.len() + 1);
+    let role = if model.reasoning && model.flag("supportsDeveloperRole", true) { "developer" } else { "system" };
     if !transcript.system.is_empty() {
-        let role = if model.reasoning && model.flag("supportsDeveloperRole", true) { "developer" } else { "system" };
         input.push(object! {"role": role, "content": transcript.system.as_str()});
     }
     for turn in &transcript.turns {
@@ -28,18 +28,20 @@ pub(super) fn encode(call: &Call, api: Api, headers: &mut Headers) -> Value {
             Turn::Assistant(said) => {
                 // Reasoning is refused unless an item follows it.
                 let end = said.iter().rposition(|said| !matches!(said, Said::Thinking(_))).map_or(0, |last| last + 1);
-                input.extend(said[..end].iter().filter_map(item));
+                input.extend(said[..end].iter().filter_map(|said| item(call, said)));
             }
-            Turn::Results(outputs) => input.extend(outputs.iter().map(result)),
+            Turn::Results(outputs) => input.extend(outputs.iter().map(|output| result(call, output))),
+            Turn::System { text, tools } => {
+                let tools: Vec<_> = tools.iter().map(|it| tool(model, api, it)).collect();
+                input.extend(
+                    (!tools.is_empty())
+                        .then(|| object! {"type": "additional_tools", "role": "developer", "tools": tools}),
+                );
+                input.extend((!text.is_empty()).then(|| object! {"role": role, "content": text.as_str()}));
+            }
         }
     }
-    let is_openai = is_azure || model.provider == "openai" || model.base_url.contains("api.openai.com");
-    let tools = transcript.tools.iter().map(|tool| {
-        // To OpenAI, no `strict` means true, which takes only a part of JSON Schema.
-        let mut function = tool.function(model.flag("supportsStrictMode", is_openai).then_some(false));
-        function["type"] = "function".into();
-        function
-    });
+    let tools = transcript.tools.iter().map(|it| tool(model, api, it));
     let reasoning = object! {"effort": call.effort().unwrap_or("none"), "summary": call.thinks().then_some("auto")};
     let may_reason = call.thinks() || model.reasoning && model.provider == "xai";
     let takes_retention = !is_azure && !model.flag("supportsExplicitPromptCacheMode", false);
@@ -60,6 +62,22 @@ pub(super) fn encode(call: &Call, api: Api, headers: &mut Headers) -> Value {
     body
 }
 
+/// To OpenAI, no `strict` means true, which takes only a part of JSON Schema. So it is always told.
+pub(super) fn has_strict_mode(model: &Model, api: Api) -> bool {
+    let is_openai =
+        api == Api::AzureResponses || model.provider == "openai" || model.base_url.contains("api.openai.com");
+    model.flag("supportsStrictMode", is_openai)
+}
+
+fn tool(model: &Model, api: Api, tool: &Tool) -> Value {
+    if let Some((format, _)) = tool.grammar(model) {
+        return object! {"type": "custom", "name": tool.name.as_str(), "description": tool.description.as_str(), "format": format};
+    }
+    let mut function = tool.function(has_strict_mode(model, api));
+    function["type"] = "function".into();
+    function
+}
+
 fn text(text: &str) -> Value {
     object! {"type": "input_text", "text": text}
 }
@@ -68,12 +86,12 @@ fn image(image: &ImageContent) -> Value {
     object! {"type": "input_image", "detail": "auto", "image_url": image.data_url()}
 }
 
-/// As in Pi's sessions, a call's id is `call_id|item_id`.
-fn split_id(id: &str) -> (&str, Option<&str>) {
-    id.split_once('|').map_or((id, None), |(call, item)| (call, Some(item).filter(|item| item.starts_with("fc_"))))
+/// As in Pi's sessions, a call's id is `call_id|item_id`. The item's id counts only if it has its type's `prefix`.
+fn split_id<'a>(id: &'a str, prefix: &str) -> (&'a str, Option<&'a str>) {
+    id.split_once('|').map_or((id, None), |(call, item)| (call, Some(item).filter(|item| item.starts_with(prefix))))
 }
 
-fn item(said: &Said) -> Option<Value> {
+fn item(request: &Call, said: &Said) -> Option<Value> {
     Some(match said {
         Said::Thinking(block) => {
             serde_json::from_str(block.thinking_signature.as_ref()?).ok().filter(Value::is_object)?
@@ -91,7 +109,18 @@ fn item(said: &Said) -> Option<Value> {
             }
         }
         Said::Call { id, call, .. } => {
-            let (call_id, item_id) = split_id(id);
+            if let Some(parameter) = request.grammars.get(&call.name) {
+                let (call_id, item_id) = split_id(id, "ctc_");
+                return Some(object! {
+                    "type": "custom_tool_call",
+                    "id": item_id,
+                    "call_id": call_id,
+                    "name": call.name.as_str(),
+                    "status": "completed",
+                    "input": call.arguments[parameter].text(),
+                });
+            }
+            let (call_id, item_id) = split_id(id, "fc_");
             let (name, arguments) = (call.name.as_str(), call.input().to_string());
             object! {
                 "type": "function_call",
@@ -105,13 +134,14 @@ fn item(said: &Said) -> Option<Value> {
     })
 }
 
-fn result(output: &ToolOutput) -> Value {
+fn result(call: &Call, output: &ToolOutput) -> Value {
     let content = if output.images.is_empty() {
         Value::from(output.text.as_str())
     } else {
         std::iter::once(text(&output.text)).chain(output.images.iter().map(|it| image(it))).collect()
     };
-    object! {"type": "function_call_output", "call_id": split_id(&output.id).0, "output": content}
+    let kind = if call.grammars.contains_key(output.name) { "custom_tool_call_output" } else { "function_call_output" };
+    object! {"type": kind, "call_id": split_id(&output.id, "").0, "output": content}
 }
 
 #[derive(Default)]
@@ -142,6 +172,7 @@ impl Decoder for Reader {
                 | "function_call_arguments.delta",
                 Some(index),
             ) => draft.append(index, event["delta"].text()),
+            ("custom_tool_call_input.delta", Some(index)) => draft.append_escaped(index, event["delta"].text()),
             ("output_text.delta", None) => {
                 let index = *self.items.entry(position).or_insert(draft.open_text());
                 draft.append(index, event["delta"].text());
@@ -174,10 +205,11 @@ fn open(item: &Value, draft: &mut Draft) -> Option<usize> {
     match item["type"].text() {
         "message" => Some(draft.open_text()),
         "reasoning" => Some(draft.open_thinking()),
-        "function_call" => {
+        kind @ ("function_call" | "custom_tool_call") => {
             let id =
                 [item["call_id"].as_str(), item["id"].as_str()].into_iter().flatten().collect::<Vec<_>>().join("|");
-            Some(draft.open_call(&id, item["name"].text()))
+            let name = item["name"].text();
+            Some(if kind == "custom_tool_call" { draft.open_text_call(&id, name) } else { draft.open_call(&id, name) })
         }
         _ => {
             draft.pass_over(item);
@@ -202,6 +234,10 @@ fn close(index: usize, item: &Value, draft: &mut Draft) {
             draft.complete(index, &joined(&item["content"], "\n\n"));
             draft.complete(index, &joined(&item["summary"], "\n\n"));
             draft.sign(index, &item.to_string());
+        }
+        "custom_tool_call" => {
+            let arguments = Value::from_iter([(draft.text_parameter(item["name"].text()), item["input"].text())]);
+            draft.complete(index, &arguments.to_string());
         }
         _ if item["arguments"].is_object() => draft.complete(index, &item["arguments"].to_string()),
         _ => draft.complete(index, item["arguments"].text()),

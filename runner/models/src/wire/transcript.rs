@@ -1,6 +1,6 @@
 //! A session's messages, made fit for one model.
 //!
-//! Whatever the session holds, the result is one that providers accept: a single prompt, no failed answer, nothing
+//! Whatever the session holds, the result is one that providers accept: a prompt at the start, no failed answer, nothing
 //! signed by another model, and each call followed by exactly one result under a plain, unique id.
 
 use std::borrow::Cow;
@@ -10,10 +10,10 @@ use std::sync::Arc;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::updates;
 use crate::json::object;
 use crate::{
-    AssistantMessage, Body, Content, ImageContent, Message, Model, SystemMessage, ThinkingContent, Tool, ToolCall,
-    ToolResultMessage,
+    AssistantMessage, Body, Content, ImageContent, Message, Model, ThinkingContent, Tool, ToolCall, ToolResultMessage,
 };
 
 const IMAGE_LEFT_OUT: &str = "[An image was left out: this model cannot read it.]";
@@ -32,6 +32,11 @@ pub(super) enum Turn<'a> {
     Assistant(Vec<Said<'a>>),
     /// Follows the assistant's turn, in the order of its calls.
     Results(Vec<ToolOutput<'a>>),
+    /// An addition to the prompt and the tools, for a model that takes one. The assistant's turn is next.
+    System {
+        text: String,
+        tools: Vec<Tool>,
+    },
 }
 
 pub(super) enum Part<'a> {
@@ -57,7 +62,10 @@ pub(super) struct ToolOutput<'a> {
 
 impl<'a> Transcript<'a> {
     pub fn new(model: &Model, messages: &'a [Arc<Message>]) -> Self {
-        let system = SystemMessage::current(messages.iter().map(Arc::as_ref)).unwrap_or_default();
+        let (system, later) = updates::split(model, messages);
+        let later =
+            later.into_iter().map(|(index, it)| (index, Turn::System { text: it.text(), tools: it.tools_added }));
+        let mut later = later.peekable();
         let mut turns = Vec::new();
         let mut ids = HashSet::new();
         for (index, message) in messages.iter().enumerate() {
@@ -65,7 +73,10 @@ impl<'a> Transcript<'a> {
                 Message::Assistant(answer) if !answer.failed() => {
                     let said = replay(model, answer, &mut ids);
                     let outputs = outputs(model, &said, &messages[index + 1..]);
-                    turns.extend(said.iter().any(Said::is_visible).then_some(Turn::Assistant(said)));
+                    if said.iter().any(Said::is_visible) {
+                        turns.extend(std::iter::from_fn(|| later.next_if(|(at, _)| *at < index)).map(|(_, turn)| turn));
+                        turns.push(Turn::Assistant(said));
+                    }
                     turns.extend((!outputs.is_empty()).then_some(Turn::Results(outputs)));
                     continue;
                 }
@@ -84,7 +95,17 @@ impl<'a> Transcript<'a> {
             };
             turns.extend((!parts.is_empty()).then_some(Turn::User(parts)));
         }
+        turns.extend(later.map(|(_, turn)| turn));
         Self { system: system.text(), tools: system.tools_added, turns }
+    }
+
+    /// Those at the start, and those added later.
+    pub fn all_tools(&mut self) -> impl Iterator<Item = &mut Tool> {
+        let later = self.turns.iter_mut().filter_map(|turn| match turn {
+            Turn::System { tools, .. } => Some(tools),
+            _ => None,
+        });
+        self.tools.iter_mut().chain(later.flatten())
     }
 }
 
@@ -212,12 +233,12 @@ impl Tool {
     }
 
     /// A function's declaration in both of OpenAI's APIs.
-    pub(super) fn function(&self, strict: Option<bool>) -> Value {
+    pub(super) fn function(&self, has_strict_mode: bool) -> Value {
         object! {
             "name": self.name.as_str(),
             "description": self.description.as_str(),
             "parameters": self.schema(),
-            "strict": strict,
+            "strict": has_strict_mode.then(|| self.is_strict()),
         }
     }
 }

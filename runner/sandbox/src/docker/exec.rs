@@ -6,26 +6,18 @@ use bollard::models::ExecConfig;
 use bollard::query_parameters::ResizeExecOptionsBuilder;
 use futures::StreamExt;
 
-use crate::{Control, Engine, SandboxError, Terminal};
+use super::Docker;
+use crate::{Control, SandboxError, Terminal};
 
 struct Exec {
-    engine: Engine,
+    engine: Docker,
     id: String,
 }
 
 /// The program has the container's user, limits and environment.
-pub(super) async fn open(
-    engine: &Engine,
-    container: &str,
-    command: Vec<String>,
-    cwd: String,
-) -> Result<Terminal, SandboxError> {
-    let start = ["/bin/sh", "-c", &format!(". {}/environment.sh; exec \"$@\"", picket_image::layout::GUEST), "sh"]
-        .map(str::to_owned);
+pub(super) async fn open(engine: &Docker, container: &str, command: Vec<String>) -> Result<Terminal, SandboxError> {
     let config = ExecConfig {
-        cmd: Some(start.into_iter().chain(command).collect()),
-        working_dir: Some(cwd),
-        env: Some(vec!["TERM=xterm-256color".to_owned()]),
+        cmd: Some(command),
         tty: Some(true),
         attach_stdin: Some(true),
         attach_stdout: Some(true),

@@ -4,7 +4,7 @@
 //! other process in its namespace. The engine then removes the container by itself.
 
 #[cfg(target_os = "linux")]
-pub(super) use linux::Init;
+pub(crate) use linux::Init;
 
 #[cfg(target_os = "linux")]
 mod linux {
@@ -14,7 +14,7 @@ mod linux {
     use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
     use tokio::net::unix::pipe::Receiver;
 
-    use crate::Engine;
+    use crate::docker::Docker;
 
     const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -23,7 +23,7 @@ mod linux {
 
     impl Init {
         /// `None` when the init is not a process that this one can see.
-        pub async fn find(engine: &Engine, container: &str) -> Option<Self> {
+        pub async fn find(engine: &Docker, container: &str) -> Option<Self> {
             let inspected = engine.api.inspect_container(container, None).await.ok()?;
             let pid = i32::try_from(inspected.state?.pid?).ok().filter(|pid| *pid > 0)?;
             let handle = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
@@ -45,11 +45,11 @@ mod linux {
 
 /// Elsewhere, containers are in a virtual machine.
 #[cfg(not(target_os = "linux"))]
-pub(super) enum Init {}
+pub(crate) enum Init {}
 
 #[cfg(not(target_os = "linux"))]
 impl Init {
-    pub async fn find(_: &crate::Engine, _: &str) -> Option<Self> {
+    pub async fn find(_: &super::Docker, _: &str) -> Option<Self> {
         None
     }
 

@@ -58,12 +58,13 @@ pub(super) struct Gate {
     /// The first endpoints that were denied.
     pub tried: Mutex<BTreeSet<String>>,
     pub has_private_paths: AtomicBool,
+    pub expects_interception: bool,
 }
 
 impl Gate {
-    pub fn new(shared: Arc<Shared>, zone: ZoneId, reach: Reach) -> Self {
+    pub fn new(shared: Arc<Shared>, zone: ZoneId, reach: Reach, expects_interception: bool) -> Self {
         let (notes, inside, downloads, tried, has_private_paths) = Default::default();
-        Self { shared, zone, reach, notes, inside, downloads, tried, has_private_paths }
+        Self { shared, zone, reach, notes, inside, downloads, tried, has_private_paths, expects_interception }
     }
 
     pub fn allow_downloads(&self, hosts: Vec<HostPattern>) {

@@ -94,9 +94,9 @@ impl Egress {
     }
 
     /// The hook that gives a zone its network. Below `Level::Trusted`, everything is denied.
-    pub fn for_zone(&self, zone: ZoneId, level: Level) -> Arc<dyn ZoneHook> {
+    pub fn for_zone(&self, zone: ZoneId, level: Level, outfit: &Outfit) -> Arc<dyn ZoneHook> {
         let reach = if level == Level::Trusted { Reach::Policy } else { Reach::Nothing };
-        let gate = Arc::new(Gate::new(self.shared.clone(), zone, reach));
+        let gate = Arc::new(Gate::new(self.shared.clone(), zone, reach, outfit.intercepts));
         self.gates.lock().insert(zone, gate.clone());
         Arc::new(relay::Relay::new(gate))
     }
@@ -120,7 +120,7 @@ impl Egress {
         let policy = Policy::clone(&self.shared.policy.get());
         let policy = if zone == ZoneId::USER { policy.with_named_hosts(&sources) } else { policy };
         let reach = Reach::Sources { sources, policy: Arc::new(policy) };
-        Arc::new(relay::Relay::new(Arc::new(Gate::new(self.shared.clone(), zone, reach))))
+        Arc::new(relay::Relay::new(Arc::new(Gate::new(self.shared.clone(), zone, reach, false))))
     }
 }
 

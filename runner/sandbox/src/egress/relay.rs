@@ -45,7 +45,7 @@ const BUNDLE_VARIABLES: [&str; 9] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outfit {
     secrets: Vec<Variable>,
-    intercepts: bool,
+    pub(super) intercepts: bool,
 }
 
 impl Outfit {
@@ -54,6 +54,12 @@ impl Outfit {
         let secrets: Vec<_> = policy.secrets.keys().cloned().collect();
         let mut rules = policy.network.allow.iter().chain(&policy.network.deny);
         Self { intercepts: !secrets.is_empty() || rules.any(|rule| rule.value.is_narrow()), secrets }
+    }
+
+    /// For a zone that starts before a project's requests are decided. Trusting the run's authority grants nothing.
+    #[must_use]
+    pub fn ready_for_requests(self, may_come: bool) -> Self {
+        Self { intercepts: self.intercepts || may_come, ..self }
     }
 }
 
@@ -118,8 +124,8 @@ impl ZoneHook for Relay {
 /// `None` for a zone with no network, which starts faster without.
 pub(super) fn read_bundle(gate: &Arc<Gate>) -> Option<Bundle> {
     let (policy, gate) = (gate.policy(), gate.clone());
-    let intercepts = Outfit::of(&policy).intercepts;
-    policy.has_network().then(|| spawn_blocking(move || gate.shared.tls.bundle(intercepts)))
+    let intercepts = gate.expects_interception || Outfit::of(&policy).intercepts;
+    (intercepts || policy.has_network()).then(|| spawn_blocking(move || gate.shared.tls.bundle(intercepts)))
 }
 
 /// Gives the guest the ports and the certificates of the policy in force.

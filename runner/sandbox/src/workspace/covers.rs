@@ -1,6 +1,6 @@
 //! Covers: the mounts that make a part of a mounted folder what the view says it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use picket_trust::files::FileError;
@@ -9,8 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::WorkspaceError;
 
-/// The most covers of one run. Each is a mount in every zone.
+/// The most covers that nothing can stand in for. Each is a mount in every zone.
 pub(super) const LIMIT: usize = 2000;
+/// The most further covers for what the host runs, and the count up to which nested repositories get theirs. The guard
+/// stands in for the rest.
+const RATION: usize = 1000;
+const RATION_FOR_NESTED: usize = 120;
+const GITS_OWN: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "gitdir"];
 
 /// Ordered: when two apply to one path, the later one wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,22 +62,16 @@ impl Cover {
 pub(super) struct Covers(pub BTreeMap<PathBuf, Cover>);
 
 impl Covers {
-    /// The covers for those of the findings that `admits` lets through.
+    /// The covers for those of the findings that `admits` lets through. One for what the host runs must be rationed too.
     pub fn plan(
         view: &View,
         findings: &Findings,
         admits: impl Fn(&Path, Kind) -> bool,
+        is_rationed: impl Fn(&Path) -> bool,
     ) -> Result<Self, WorkspaceError> {
-        let wanted = findings.sights.iter().filter_map(|(path, sight)| match sight {
-            Sight::Open | Sight::Outside => None,
-            Sight::HostRun => Some((host_run::cover_for(path), Kind::ReadOnly)),
-            Sight::ReadOnly => Some((path.clone(), Kind::ReadOnly)),
-            Sight::Redacted => Some((path.clone(), Kind::Redacted)),
-            Sight::Private => Some((path.clone(), Kind::Private)),
-            Sight::Hidden => Some((path.clone(), Kind::Hidden)),
-            Sight::Closed => Some((path.clone(), Kind::Closed)),
-        });
-        let mut wanted: Vec<_> = wanted.filter(|(path, kind)| admits(path, *kind)).collect();
+        let mut wanted = indispensable(view, findings, &admits)?;
+        let host_run = host_run_covers(findings).filter(|path| is_rationed(path) && admits(path, Kind::ReadOnly));
+        wanted.extend(host_run.map(|path| (path, Kind::ReadOnly)));
         wanted.sort();
         let (trees, mut covers) = (&view.extent().all, Self::default());
         for (path, kind) in wanted {
@@ -95,10 +94,7 @@ impl Covers {
             }
             covers.0.insert(path, cover);
         }
-        match covers.0.len() {
-            count if count > LIMIT => Err(WorkspaceError::TooManyCovers { count }),
-            _ => Ok(covers),
-        }
+        Ok(covers)
     }
 
     /// The innermost cover that keeps zones from writing the host's `path`.
@@ -149,4 +145,75 @@ impl Covers {
         let differing = wanted.0.iter().filter(lacks).chain(self.0.iter().filter(is_lifted));
         differing.map(|(path, cover)| (path, cover.kind)).max_by_key(|(_, kind)| *kind)
     }
+}
+
+/// The covers that conceal, and those that policy asks for.
+pub(super) fn indispensable(
+    view: &View,
+    findings: &Findings,
+    admits: &dyn Fn(&Path, Kind) -> bool,
+) -> Result<Vec<(PathBuf, Kind)>, WorkspaceError> {
+    let (mut wanted, mut mounts) = (Vec::<(PathBuf, Kind)>::new(), HashSet::new());
+    let mut outermost: Option<&Path> = None;
+    for (path, sight) in &findings.sights {
+        let kind = match sight {
+            Sight::Open | Sight::Outside | Sight::HostRun => continue,
+            Sight::ReadOnly => Kind::ReadOnly,
+            Sight::Redacted => Kind::Redacted,
+            Sight::Private => Kind::Private,
+            Sight::Hidden => Kind::Hidden,
+            Sight::Closed => Kind::Closed,
+        };
+        if admits(path, kind) {
+            wanted.push((path.clone(), kind));
+            if outermost.is_none_or(|outer| !path.starts_with(outer)) {
+                mounts.extend(mounts_for(view, path));
+                outermost = Some(path.as_path()).filter(|_| kind >= Kind::Private);
+            }
+        }
+    }
+    if mounts.len() <= LIMIT {
+        return Ok(wanted);
+    }
+    // The deepest folder that has most of them.
+    let mut counts = BTreeMap::<&Path, usize>::new();
+    mounts.iter().flat_map(|path| path.ancestors().skip(1)).for_each(|folder| *counts.entry(folder).or_default() += 1);
+    let folder = counts.into_iter().rfind(|(_, count)| *count > mounts.len() / 2).map(|(folder, _)| folder.to_owned());
+    Err(WorkspaceError::TooManyCovers { count: mounts.len(), folder: folder.unwrap_or_default() })
+}
+
+/// Which of the covers for what the host runs a run starts with. A zone can make repositories and empty folders at will,
+/// so the workspace's own repository comes first, and then the oldest.
+pub(super) fn ration(view: &View, findings: &Findings) -> HashSet<PathBuf> {
+    let (own, git_dirs) = (view.repository(), &findings.survey.git_dirs);
+    let is_own = |folder: &Path| own.as_ref().is_some_and(|own| own.git_dir == folder || own.common == folder);
+    let rank = |path: PathBuf| {
+        let folder = path.parent().unwrap_or(&path);
+        let is_first = is_own(folder) || folder == view.root().root();
+        let is_gits =
+            path.ends_with(".git") || (git_dirs.contains(folder) && GITS_OWN.iter().any(|name| path.ends_with(name)));
+        let born = view.extent().all.metadata(folder).ok().flatten().and_then(|found| found.created().ok());
+        (!is_first, !is_first && is_gits, born.map(|born| born.into_std()), path.iter().count(), path)
+    };
+    let ranked: BTreeSet<_> = host_run_covers(findings).map(rank).collect();
+    let (mut mounts, mut granted) = ([HashSet::new(), HashSet::new()], HashSet::new());
+    for (_, is_nested, .., path) in &ranked {
+        let (mounts, most) =
+            (&mut mounts[usize::from(*is_nested)], if *is_nested { RATION_FOR_NESTED } else { RATION });
+        if mounts.len() < most {
+            mounts.extend(mounts_for(view, path));
+            granted.insert(path.clone());
+        }
+    }
+    granted
+}
+
+fn host_run_covers(findings: &Findings) -> impl Iterator<Item = PathBuf> {
+    findings.sights.iter().filter(|(_, sight)| **sight == Sight::HostRun).map(|(path, _)| host_run::cover_for(path))
+}
+
+/// A cover, and the folders that are pinned for it.
+fn mounts_for<'a>(view: &View, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+    let root = view.extent().all.holder(path).map(|tree| tree.root().to_owned());
+    path.ancestors().take_while(move |above| Some(*above) != root.as_deref())
 }

@@ -48,6 +48,9 @@ pub(super) struct Baseline {
     git_dirs: BTreeSet<String>,
     #[serde(default)]
     pub known: Known,
+    /// The files that had no cover from the start, as they were then. Some are too large to be known by their content.
+    #[serde(default)]
+    uncovered: BTreeMap<String, Stamp>,
 }
 
 /// Who could have written since the last check.
@@ -87,8 +90,18 @@ impl Baseline {
         for (path, _) in covers.0.iter().filter(|(_, cover)| cover.guards_a_file()) {
             Content::read(trees, path).into_iter().flatten().for_each(|content| known.keep(path, content));
         }
+        let mut uncovered = BTreeMap::new();
+        let is_bare = |(path, item): &(&PathBuf, &Item)| {
+            matches!(item, Item::File { .. }) && view.extent().is_writable(path) && covers.over(path).is_none()
+        };
+        for (path, _) in survey.items.iter().filter(is_bare) {
+            let stamp = trees.metadata(path).ok().flatten().and_then(|found| Stamp::of(&found).settled());
+            uncovered.extend(stamp.map(|stamp| (text(path), stamp)));
+            Content::read(trees, path).into_iter().flatten().for_each(|content| known.keep(path, content));
+        }
         Self {
             known,
+            uncovered,
             version: VERSION,
             roots: view.extent().writable.0.iter().map(|tree| tree.root().to_owned()).collect(),
             rules: view.rules().clone(),
@@ -96,6 +109,13 @@ impl Baseline {
             links: links(survey).map(|(path, target)| (text(path), text(target))).collect(),
             git_dirs: survey.git_dirs.iter().map(|path| text(path)).collect(),
         }
+    }
+
+    /// See [`Checked::bare`].
+    pub fn bare(&self, survey: &Survey, trees: &Trees) -> Vec<(PathBuf, Option<Stamp>)> {
+        let files = survey.items.iter().filter(|(_, item)| matches!(item, Item::File { .. })).map(|(path, _)| path);
+        let bare = files.filter(|path| trees.holder(path).is_some() && self.covers.over(path).is_none());
+        bare.map(|path| (path.clone(), self.uncovered.get(&text(path)).copied())).collect()
     }
 
     /// Moves on to the covers that zones get next, and says whether that changed anything. What has only now been
@@ -142,6 +162,8 @@ impl Baseline {
 
     /// Judges what is new or changed among `leads`. Unless it `is_last`, a file that is still empty may wait.
     pub fn check(&mut self, bench: Bench, leads: &BTreeSet<PathBuf>, writers: Writers, is_last: bool) -> Checked {
+        // Once the zones rest, the next check would take a file that had waited for the user's.
+        let may_wait = !is_last && writers == Writers::Zones;
         let (survey, mut checked) = (Survey::of(bench.trees, &self.rules, leads), Checked::default());
         for (path, item) in &survey.items {
             let is_settled = match item {
@@ -154,7 +176,12 @@ impl Baseline {
                 continue;
             }
             let stamp = || bench.trees.metadata(path).ok().flatten().as_ref().map(Stamp::of);
-            let (before, content) = (stamp(), Content::read(bench.trees, path));
+            let before = stamp();
+            if before.is_some() && before.as_ref() == self.uncovered.get(&text(path)) {
+                checked.bare.push((path.clone(), before));
+                continue;
+            }
+            let content = Content::read(bench.trees, path);
             let changed = stamp().and_then(|stamp| stamp.changed());
             let is_users = match writers {
                 Writers::Zones => false,
@@ -172,7 +199,7 @@ impl Baseline {
                     checked.bare.push((path.clone(), before.and_then(Stamp::settled)));
                     self.accept(path, content);
                 }
-                Ok(Some(content)) if !is_last && content.bytes.is_empty() && is_within(changed, GRACE_WHEN_EMPTY) => {
+                Ok(Some(content)) if may_wait && content.bytes.is_empty() && is_within(changed, GRACE_WHEN_EMPTY) => {
                     checked.is_waiting = true;
                 }
                 _ => self.take(bench, path, &mut checked),

@@ -22,13 +22,19 @@ use std::path::PathBuf;
 use picket_trust::audit::AuditError;
 use picket_trust::files::FileError;
 use picket_trust::stored::StoredError;
-use picket_trust::view::ViewError;
+use picket_trust::view::{View, ViewError};
 
 pub use content::{Content, Form};
 pub use guard::{is_in_use, recover};
 pub use locate::Workspace;
 pub use mounted::{Mounted, Renewal, Setup};
 pub use requests::Refusal;
+
+/// Why the workspace cannot be mounted as it is, if it needs too many covers. A stage of it needs none. Blocks.
+pub fn crowding(view: &View) -> Result<Option<WorkspaceError>, ViewError> {
+    let is_in_workspace = |path: &std::path::Path, _| path.starts_with(view.root().root());
+    Ok(covers::indispensable(view, &*view.look()?, &is_in_workspace).err())
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkspaceError {
@@ -47,11 +53,12 @@ pub enum WorkspaceError {
     #[error("{} needs a cover, but the engine takes only UTF-8 paths. Rename it", path.display())]
     NotUtf8 { path: PathBuf },
     #[error(
-        "the workspace needs {count} covers and the limit is {}. Move nested repositories out of it, or name whole \
-         folders in sandbox.hide and sandbox.protect",
+        "hiding and protecting files takes {count} mounts, most of them in {}, and the limit is {}. Remove some, or \
+         name whole folders in sandbox.hide and sandbox.protect",
+        picket_trust::tree::printable(folder),
         covers::LIMIT
     )]
-    TooManyCovers { count: usize },
+    TooManyCovers { count: usize, folder: PathBuf },
     #[error("nothing in quarantine has the id {id}. See `pi quarantine list`")]
     NotQuarantined { id: String },
     #[error("{} exists, so it is not overwritten. Move it away and restore again", path.display())]

@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 
 use super::content::{Content, Form};
 use super::copies::Copies;
-use super::covers::{Covers, Kind};
+use super::covers::{Covers, Kind, ration};
 use super::guard::{self, Baseline, Writers};
 use super::judge::Bench;
 use super::private::PrivateCopies;
@@ -116,18 +116,19 @@ impl Mounted {
         view.look()?;
         let private = PrivateCopies::open(view, paths, ephemeral)?;
         let findings = view.look()?;
-        let covers = Covers::plan(view, &findings, |path, _| !is_staged(&stage, path))?;
+        let ration = ration(view, &findings);
+        let covers = Covers::plan(view, &findings, |path, _| !is_staged(&stage, path), |path| ration.contains(path))?;
         let baseline = Baseline::new(view, &findings.survey, covers.clone());
         let baseline_path = guard::baselines(paths).join(format!("{}.json", uuid::Uuid::new_v4()));
         let state = State {
             stored: Some(baseline.store(&baseline_path)?),
             copies: Copies::new(baseline_path.with_extension("")),
             first: covers.clone(),
+            bare: baseline.bare(&findings.survey, &view.extent().writable),
             baseline,
             covers,
             findings,
             renewal: None,
-            bare: Vec::new(),
             is_waiting: false,
             writers: Writers::Zones,
             starts: 0,
@@ -293,7 +294,7 @@ impl Mounted {
             Kind::Private => state.first.over(path).is_some() || self.private.is_mount_point(path),
             Kind::Pinned | Kind::Redacted | Kind::Hidden | Kind::Closed => true,
         };
-        let wanted = Covers::plan(&self.view, &findings, admits)?;
+        let wanted = Covers::plan(&self.view, &findings, admits, |_| true)?;
         if let Some((path, kind)) = state.covers.short_of(&wanted, trees)
             && state.renewal.as_ref().is_none_or(|earlier| !earlier.is_urgent)
         {

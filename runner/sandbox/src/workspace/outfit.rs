@@ -22,7 +22,8 @@ impl Mounted {
         let access = |path: &Path| if extent.is_writable(path) { most } else { Access::Read };
         for part in &extent.parts {
             spec.mounts.push(match self.stage.iter().find(|(path, _)| *path == part.path) {
-                Some((_, copy)) => Mount::following(copy, most)?.at(&part.path),
+                Some((_, copy)) if self.view.policy().is_staged() => Mount::draft(copy, most)?.at(&part.path),
+                Some((_, copy)) => Mount::following(copy, Access::Read)?.at(&part.path),
                 None => {
                     Mount::checked(&part.path, access(&part.path), Identity { device: part.device, inode: part.inode })
                 }

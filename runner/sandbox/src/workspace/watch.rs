@@ -33,18 +33,30 @@ impl Mounted {
         let (extent, mut leads) = (self.view.extent(), BTreeSet::new());
         let roots = extent.writable.0.iter();
         let mut changed: Vec<_> = roots.flat_map(|tree| extent.all.children(tree.root()).unwrap_or_default()).collect();
+        let mut is_due = true;
         loop {
-            leads.extend(changed.into_iter().filter(|path| self.view.rules().is_lead(path)));
-            leads.extend(self.state.lock().findings.leads.iter().cloned());
-            watch.add(self.folders_to_watch(&leads));
-            if !self.state.lock().covers.are_current(&extent.all) {
-                refresh().await;
+            let findings = self.state.lock().findings.clone();
+            leads.extend(changed.iter().filter(|path| self.view.rules().is_lead(path)).cloned());
+            let is_news = |path: &Path| leads.contains(path) && !findings.leads.contains(path);
+            let matters = |path: &PathBuf| {
+                findings.survey.footing.bears_on(path)
+                    || self.view.rules().is_lead(path)
+                    || path.ancestors().any(is_news)
+                    || self.state.lock().covers.any_within(path)
+            };
+            if is_due || changed.iter().any(matters) {
+                leads.extend(findings.leads.iter().cloned());
+                watch.add(self.folders_to_watch(&leads));
+                if !self.state.lock().covers.are_current(&extent.all) {
+                    refresh().await;
+                }
+                // The next call fails in the same way, and says so.
+                let _ = tokio::task::block_in_place(|| self.check(&mut self.state.lock(), &leads));
+                watch.add(self.folders_to_watch(&leads));
             }
-            // The next call fails in the same way, and says so.
-            let _ = self.check(&mut self.state.lock(), &leads);
-            watch.add(self.folders_to_watch(&leads));
             let patience = if self.state.lock().is_waiting { GRACE_WHEN_EMPTY / 2 } else { Duration::MAX };
             changed = tokio::time::timeout(patience, watch.next()).await.unwrap_or_default();
+            is_due = self.state.lock().is_waiting || changed.len() == BACKLOG;
             tokio::time::sleep(PAUSE).await;
         }
     }

@@ -19,6 +19,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use picket_policy::ZoneId;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
 use crate::paths::Paths;
 use crate::stored::StoredError;
@@ -85,7 +86,7 @@ struct Writer {
     chain: Chain,
     denials: AtomicU64,
     first_denials: Mutex<Vec<Denial>>,
-    written: AtomicU64,
+    written: Notify,
 }
 
 /// Something that a run attempted, and that was stopped.
@@ -164,7 +165,7 @@ impl Audit {
                 zone_name: named.map(|zone| zone.table().to_owned()),
                 package: named.map(|zone| zone.holds.to_owned()),
             })
-            .inspect(|_| _ = self.run.written.fetch_add(1, Ordering::Relaxed))
+            .inspect(|_| self.run.written.notify_one())
             .map_err(|cause| self.unwritable(cause))
     }
 
@@ -172,9 +173,9 @@ impl Audit {
         AuditError::Write { folder: self.run.chain.folder().to_owned(), cause }
     }
 
-    /// How many records this run has written.
-    pub fn written(&self) -> u64 {
-        self.run.written.load(Ordering::Relaxed)
+    /// Waits until this run has written a record since the last such wait. For one waiter.
+    pub async fn written(&self) {
+        self.run.written.notified().await;
     }
 
     /// The session that records are written for.

@@ -2,11 +2,14 @@
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use notify::{RecursiveMode, Watcher};
 use picket_policy::Period;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
 use super::manifest::today;
 use super::source::Manner;
@@ -76,16 +79,36 @@ impl Profiles {
 
     /// Runs that start together look once.
     fn claim_look(&self, pin: &Pin) -> Result<Option<std::fs::File>, ProfileError> {
+        let is_due = || self.until_look(pin).is_zero();
+        let claim = if is_due() { stored::try_lock(&self.news_path())? } else { None };
+        Ok(claim.filter(|_| is_due()))
+    }
+
+    /// How long it is until the next look at the source is due.
+    pub fn until_look(&self, pin: &Pin) -> Duration {
         let mut interval = pin.update.unwrap_or(Period::DAY).duration();
         if pin.update.is_some() && pin.expires.is_some_and(|last_day| last_day < today()) {
             interval = interval.min(WHEN_EXPIRED);
         }
-        let is_due = || {
-            let age = self.news().checked.and_then(|at| Duration::try_from(Timestamp::now().duration_since(at)).ok());
-            age.is_none_or(|age| age >= interval)
+        let age = self.news().checked.and_then(|at| Duration::try_from(Timestamp::now().duration_since(at)).ok());
+        age.map_or(Duration::ZERO, |age| interval.saturating_sub(age))
+    }
+
+    /// Ends when the pin or the news is next written, counted from this call. `None` when that cannot be watched.
+    pub fn next_change(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let changed = Arc::new(Notify::new());
+        let heard = changed.clone();
+        let hear = move |event: notify::Result<notify::Event>| {
+            if !event.is_ok_and(|event| event.kind.is_access()) {
+                heard.notify_one();
+            }
         };
-        let claim = if is_due() { stored::try_lock(&self.news_path())? } else { None };
-        Ok(claim.filter(|_| is_due()))
+        let mut watcher = notify::recommended_watcher(hear).ok()?;
+        watcher.watch(&self.folder, RecursiveMode::NonRecursive).ok()?;
+        Some(async move {
+            changed.notified().await;
+            drop(watcher);
+        })
     }
 
     pub(super) fn note(&self, news: News) -> Result<(), ProfileError> {

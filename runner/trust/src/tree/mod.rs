@@ -1,6 +1,7 @@
 //! The content of a set of files at one moment: its digest, its difference from another, and a verified copy.
 
 mod diff;
+mod pool;
 mod scan;
 mod snapshot;
 
@@ -12,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 use crate::files::{Beneath, FileError};
 pub use diff::{Change, ChangeKind, printable};
+pub use scan::hash_into;
 pub use snapshot::{Snapshot, Snapshots};
 
 /// The most files, folders and links in a tree.

@@ -176,7 +176,7 @@ impl Walk<'_> {
 }
 
 /// Copies `from` into `to`. Returns the SHA-256 and the size of what passed.
-pub(super) fn hash_into(mut from: impl Read, to: impl Write) -> io::Result<(String, u64)> {
+pub fn hash_into(mut from: impl Read, to: impl Write) -> io::Result<(String, u64)> {
     struct Hashing<W>(Sha256, W);
 
     impl<W: Write> Write for Hashing<W> {

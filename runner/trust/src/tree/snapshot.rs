@@ -1,4 +1,4 @@
-//! Copies of trees, kept by digest where no zone can write.
+//! Copies of trees, kept by digest where no zone can write. They share their unchanged files.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use cap_fs_ext::OpenOptionsSyncExt;
 use cap_std::fs::OpenOptions;
 
+use super::pool::{Content, Pool};
 use super::scan::hash_into;
 use super::{Node, Tree, TreeError};
 use crate::files::{self, Beneath, FileError};
@@ -74,7 +75,7 @@ impl Snapshots {
         Some(Snapshot { folder, digest: digest.to_owned(), tree: Arc::new(tree), _in_use: Arc::new(in_use) })
     }
 
-    /// A snapshot of `tree`, which was read from `source`. Fails if `source` no longer has that content.
+    /// A snapshot of `tree`, which was read from `source`. Fails if that content is neither there nor stored.
     pub fn take(&self, source: &Beneath, tree: &Tree) -> Result<Snapshot, TreeError> {
         let digest = tree.digest();
         if let Some(snapshot) = self.open(&digest) {
@@ -86,8 +87,9 @@ impl Snapshots {
         }
         let path = self.folder.join(&digest);
         let draft = tempfile::tempdir_in(&self.folder).map_err(FileError::writing(&self.folder))?;
+        let pool = Pool::beside(&self.folder);
         for (name, node) in &tree.nodes {
-            copy(source, name, node, draft.path())?;
+            copy(source, name, node, draft.path(), &pool)?;
         }
         if path.exists() {
             fs::remove_dir_all(&path).map_err(FileError::writing(&path))?;
@@ -102,11 +104,11 @@ impl Snapshots {
         wanted: impl FnOnce() -> Result<BTreeSet<String>, E>,
     ) -> Result<usize, E> {
         let _lock = self.lock()?;
-        let wanted = wanted()?;
+        let (wanted, pool) = (wanted()?, Pool::beside(&self.folder));
         let mut removed = 0;
         for entry in fs::read_dir(&self.folder).map_err(FileError::reading(&self.folder))?.flatten() {
             let path = entry.path();
-            if !path.is_dir() || wanted.contains(entry.file_name().to_string_lossy().as_ref()) {
+            if !path.is_dir() || path == pool.folder || wanted.contains(entry.file_name().to_string_lossy().as_ref()) {
                 continue;
             }
             let handle = File::open(&path).map_err(FileError::reading(&path))?;
@@ -115,6 +117,7 @@ impl Snapshots {
                 removed += 1;
             }
         }
+        pool.prune()?;
         Ok(removed)
     }
 
@@ -123,7 +126,7 @@ impl Snapshots {
     }
 }
 
-fn copy(source: &Beneath, name: &Path, node: &Node, draft: &Path) -> Result<(), TreeError> {
+fn copy(source: &Beneath, name: &Path, node: &Node, draft: &Path, pool: &Pool) -> Result<(), TreeError> {
     let target = draft.join(name);
     target.parent().map(files::create_private_dir).transpose()?;
     match node {
@@ -132,6 +135,10 @@ fn copy(source: &Beneath, name: &Path, node: &Node, draft: &Path) -> Result<(), 
             symlink(to_root.join(link), &target).map_err(FileError::writing(&target))?;
         }
         Node::File { sha256, size, executable } => {
+            let content = Content { sha256, size: *size, mode: if *executable { 0o755 } else { 0o644 } };
+            if pool.lend(&content, &target) {
+                return Ok(());
+            }
             let unsteady = || TreeError::Unsteady { path: source.root().join(name) };
             let from =
                 source.dir().open_with(name, OpenOptions::new().read(true).nonblock(true)).map_err(|_| unsteady())?;
@@ -140,8 +147,8 @@ fn copy(source: &Beneath, name: &Path, node: &Node, draft: &Path) -> Result<(), 
             if copied != *sha256 {
                 return Err(unsteady());
             }
-            let mode = if *executable { 0o755 } else { 0o644 };
-            to.set_permissions(fs::Permissions::from_mode(mode)).map_err(FileError::writing(&target))?;
+            to.set_permissions(fs::Permissions::from_mode(content.mode)).map_err(FileError::writing(&target))?;
+            pool.adopt(&content, &target);
         }
     }
     Ok(())

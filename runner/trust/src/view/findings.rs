@@ -1,6 +1,6 @@
 //! Looks through the mounted folders for all that is not simply open.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,7 +17,12 @@ pub struct Findings {
     pub closed: BTreeSet<PathBuf>,
     /// Each path that exists and is not simply open, as [`View::classify`] has it.
     pub sights: BTreeMap<PathBuf, Sight>,
-    finds: BTreeSet<PathBuf>,
+    finds: HashSet<PathBuf>,
+    /// The finds that are more than a sign of something else, and their part of `sights`.
+    named: Vec<PathBuf>,
+    named_sights: BTreeMap<PathBuf, Sight>,
+    /// Whether one of those is a link, whose way the survey's footing does not have.
+    has_links: bool,
 }
 
 impl View {
@@ -28,14 +33,21 @@ impl View {
         let mut looking = self.0.looking.lock();
         let (scan, earlier) = match looking.take() {
             Some((mut scan, earlier)) => {
-                let is_current = !scan.refresh(&sieve) && earlier.survey.is_current(&self.extent().all);
+                let (stale, trees) = (scan.refresh(&sieve), &self.extent().all);
+                let is_beside_the_point = || {
+                    !earlier.has_links
+                        && stale.iter().all(|folder| earlier.survey.footing.holds_in(trees, folder))
+                        && scan.has_finds(&earlier.finds)
+                        && scan.closed() == earlier.closed
+                };
+                let is_current = (stale.is_empty() || is_beside_the_point()) && earlier.survey.is_current(trees);
                 (scan, Some(earlier).filter(|_| is_current))
             }
             None => (Scan::of(&self.extent().all, &sieve), None),
         };
         // A file can become a key, or cease to be tracked, with no change to its folder.
         let findings = match earlier {
-            Some(earlier) if self.sights(&earlier)? == earlier.sights => earlier,
+            Some(earlier) if self.named_sights(&earlier)? == earlier.named_sights => earlier,
             _ => Arc::new(self.study(&scan)?),
         };
         *looking = Some((scan, findings.clone()));
@@ -69,11 +81,16 @@ impl View {
         if let Some(root) = trees.0.iter().find(|tree| closed.contains(tree.root())) {
             return Err(FileError::reading(root.root())(std::io::ErrorKind::PermissionDenied.into()).into());
         }
-        let leads = finds.iter().filter(|path| self.rules().is_lead(path)).cloned().collect();
+        let leads: BTreeSet<_> = finds.iter().filter(|path| self.rules().is_lead(path)).cloned().collect();
         let mut survey = Survey::of(trees, self.rules(), &leads);
         for failure in std::mem::take(&mut survey.failures) {
             unless_closed(Err::<(), _>(failure), &closed)?;
         }
+        let is_only_a_sign = |path: &Path| leads.contains(path) || path.file_name().is_some_and(own::is_marker);
+        let named = finds.iter().filter(|path| !is_only_a_sign(path) || self.is_more_than_a_lead(path));
+        let named: Vec<_> = named.cloned().collect();
+        named.iter().for_each(|path| survey.footing.ask(trees, path));
+        let has_links = named.iter().any(|path| matches!(trees.metadata(path), Ok(Some(found)) if found.is_symlink()));
         let mut marks = BTreeMap::new();
         for path in &finds {
             marks.extend(unless_closed(self.mark_for(path), &closed)?.flatten());
@@ -89,7 +106,9 @@ impl View {
             learned.marked.extend(marks.extract_if(.., |_, mark| mark.link.is_some()));
             marks.into_iter().chain(learned.marked.clone()).collect()
         };
-        let mut findings = Findings { leads, survey, closed, finds, sights: BTreeMap::new() };
+        let finds = finds.into_iter().collect();
+        let mut findings = Findings { leads, survey, closed, finds, named, has_links, ..Findings::default() };
+        findings.named_sights = self.named_sights(&findings)?;
         findings.sights = self.sights(&findings)?;
         self.0.memory.keep(marks, &self.0.secrets.lock().vouched)?;
         Ok(findings)
@@ -120,16 +139,13 @@ impl View {
         Ok(rule.map(|(sight, rule)| (path.to_owned(), mark(sight, Some(rule), None))))
     }
 
-    fn sights(&self, findings: &Findings) -> Result<BTreeMap<PathBuf, Sight>, FileError> {
+    fn named_sights(&self, findings: &Findings) -> Result<BTreeMap<PathBuf, Sight>, FileError> {
         let trees = &self.extent().all;
         let mut marked: Vec<_> = self.0.learned.read().marked.keys().cloned().collect();
         marked.extend(self.0.learned.read().own.iter().flatten().cloned());
         let mut sights: BTreeMap<_, _> = findings.closed.iter().map(|path| (path.clone(), Sight::Closed)).collect();
         let is_private = |path: &Path| self.rule_for(&self.policy().sandbox.private, path).is_some();
-        let is_only_a_sign =
-            |path: &Path| findings.leads.contains(path) || path.file_name().is_some_and(own::is_marker);
-        let named = findings.finds.iter().filter(|path| !is_only_a_sign(path) || self.is_more_than_a_lead(path));
-        for path in named.chain(&marked).chain(&self.0.keys) {
+        for path in findings.named.iter().chain(&marked).chain(&self.0.keys) {
             let Some(found) = unless_closed(trees.metadata(path), &findings.closed)?.flatten() else { continue };
             if found.is_symlink() && is_private(path) {
                 let end = unless_closed(trees.follow(path), &findings.closed)?.and_then(|trail| trail.end);
@@ -138,6 +154,11 @@ impl View {
                 sights.insert(path.clone(), self.classify(path)?.sight);
             }
         }
+        Ok(sights)
+    }
+
+    fn sights(&self, findings: &Findings) -> Result<BTreeMap<PathBuf, Sight>, FileError> {
+        let mut sights = findings.named_sights.clone();
         for path in findings.survey.outermost().chain(findings.survey.redacted.keys()) {
             sights.insert(path.clone(), self.classify(path)?.sight);
         }

@@ -3,6 +3,7 @@
 
 mod extent;
 mod findings;
+mod footing;
 pub mod git_config;
 mod git_setup;
 pub mod host_run;

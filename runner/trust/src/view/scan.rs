@@ -4,7 +4,7 @@
 
 mod news;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
@@ -55,13 +55,18 @@ impl Scan {
         self.folders.values().flat_map(|folder| &folder.finds).cloned().collect()
     }
 
+    pub fn has_finds(&self, known: &HashSet<PathBuf>) -> bool {
+        let finds = self.folders.values().flat_map(|folder| &folder.finds);
+        finds.clone().count() == known.len() && finds.into_iter().all(|find| known.contains(find))
+    }
+
     /// The folders that could not be looked through.
     pub fn closed(&self) -> BTreeSet<PathBuf> {
         self.folders.iter().filter(|(_, folder)| folder.is_closed).map(|(path, _)| path.clone()).collect()
     }
 
-    /// Brings the scan up to date, and says whether any folder may have changed.
-    pub fn refresh(&mut self, sieve: Sieve) -> bool {
+    /// Brings the scan up to date, and names the folders that may have changed.
+    pub fn refresh(&mut self, sieve: Sieve) -> BTreeSet<PathBuf> {
         let stale = self.news.as_mut().and_then(News::take).unwrap_or_else(|| self.sweep());
         let (mut emptied, mut new) = (BTreeSet::new(), Vec::new());
         // A folder comes before what it holds, so a link that took its place is never followed.
@@ -84,7 +89,7 @@ impl Scan {
             self.folders.retain(|path, _| !path.ancestors().skip(1).any(|above| emptied.contains(above)));
         }
         self.descend(new, sieve);
-        !stale.is_empty()
+        stale
     }
 
     fn sweep(&mut self) -> BTreeSet<PathBuf> {

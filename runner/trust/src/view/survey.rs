@@ -7,7 +7,9 @@ use cap_std::fs::Metadata;
 use picket_policy::WorkspacePattern;
 use serde::{Deserialize, Serialize};
 
+use super::footing::Footing;
 use super::git_config::{GitConfig, pointer_target};
+use super::trees::Trail;
 use super::{Stamp, Trees, host_run, redaction};
 use crate::files::FileError;
 
@@ -63,7 +65,8 @@ pub struct Survey {
     pub redacted: BTreeMap<PathBuf, String>,
     /// What could not be looked at. None of it counts as absent.
     pub failures: Vec<FileError>,
-    configs: Vec<(PathBuf, Option<Stamp>)>,
+    configs: BTreeMap<PathBuf, Option<Stamp>>,
+    pub footing: Footing,
 }
 
 impl Survey {
@@ -91,7 +94,7 @@ impl Survey {
     }
 
     pub fn is_config(&self, path: &Path) -> bool {
-        self.configs.iter().any(|(config, _)| config == path)
+        self.configs.contains_key(path)
     }
 
     /// Whether no git config was written in place since.
@@ -115,11 +118,19 @@ impl Surveyor<'_> {
     }
 
     fn metadata(&mut self, path: &Path) -> Option<Metadata> {
+        self.found.footing.ask(self.trees, path);
         self.noting(self.trees.metadata(path))?
     }
 
     fn children(&mut self, path: &Path) -> Vec<PathBuf> {
+        self.found.footing.list(path);
         self.noting(self.trees.children(path)).unwrap_or_default()
+    }
+
+    fn trail(&mut self, path: &Path) -> Result<Trail, FileError> {
+        let trail = self.trees.follow_past(path, |part| self.found.footing.is_folder(part))?;
+        trail.visited.iter().for_each(|part| self.found.footing.ask(self.trees, part));
+        Ok(trail)
     }
 
     fn examine(&mut self, lead: &Path) {
@@ -156,7 +167,8 @@ impl Surveyor<'_> {
 
     /// Records the links on the way to `path`, and returns its end.
     fn follow(&mut self, path: &Path) -> Option<PathBuf> {
-        let trail = self.noting(self.trees.follow(path))?;
+        let trail = self.trail(path);
+        let trail = self.noting(trail)?;
         self.found.items.extend(trail.links.into_iter().map(|(link, target)| (link, Item::Link(target))));
         trail.end
     }
@@ -230,7 +242,7 @@ impl Surveyor<'_> {
             return;
         }
         let Some(found) = self.metadata(&end).filter(Metadata::is_file) else { return drop(self.add(&end, false)) };
-        self.found.configs.push((end.clone(), Stamp::of(&found).settled()));
+        self.found.configs.entry(end.clone()).or_insert(Stamp::of(&found).settled());
         let bytes = self.trees.read(&end);
         // What cannot be read may hold anything.
         let copy = bytes.as_ref().map_or_else(|_| Some(String::new()), |bytes| redaction::redacted(bytes.as_ref()?));
@@ -238,7 +250,7 @@ impl Surveyor<'_> {
         let Some(config) = bytes.ok().flatten().and_then(|bytes| GitConfig::parse(&bytes)) else {
             return drop(self.add(&end, false));
         };
-        let is_inside = |path: &PathBuf| self.trees.follow(&git_dir.join(path)).is_ok_and(|trail| trail.end.is_some());
+        let is_inside = |path: &PathBuf| self.trail(&git_dir.join(path)).is_ok_and(|trail| trail.end.is_some());
         let is_harmless = config.is_harmless() && config.paths("core.worktree").iter().all(is_inside);
         self.add(&end, is_harmless);
         self.add_programs(&config.paths("core.hookspath"), &config.scripts(), worktree);
@@ -254,7 +266,8 @@ impl Surveyor<'_> {
         for script in scripts {
             // A command line may well name a folder, such as `.`, and runs nothing of it.
             let script = worktree.join(self.expand(script));
-            let Some(trail) = self.noting(self.trees.follow(&script)) else { continue };
+            let trail = self.trail(&script);
+            let Some(trail) = self.noting(trail) else { continue };
             let is_folder = trail.end.is_some_and(|end| self.metadata(&end).is_some_and(|found| found.is_dir()));
             if !is_folder {
                 self.add_program(&script);

@@ -18,6 +18,8 @@ pub struct Trail {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// The path without links, whether or not anything is there. `None` when it leaves the folders.
     pub end: Option<PathBuf>,
+    /// Each path that was tried as a link.
+    pub visited: Vec<PathBuf>,
 }
 
 impl Trees {
@@ -72,13 +74,22 @@ impl Trees {
 
     /// Follows `path` as the host would, by absolute links too, which a directory handle refuses.
     pub fn follow(&self, path: &Path) -> Result<Trail, FileError> {
-        let (mut links, mut has_left, mut failure) = (Vec::new(), false, None);
+        self.follow_past(path, |_| false)
+    }
+
+    /// [`Self::follow`], for a caller who knows of some paths that they are no links.
+    pub(super) fn follow_past(&self, path: &Path, is_folder: impl Fn(&Path) -> bool) -> Result<Trail, FileError> {
+        let (mut links, mut visited, mut has_left, mut failure) = (Vec::new(), Vec::new(), false, None);
         let end = follow_links(path, |here| {
+            if is_folder(here) {
+                return None;
+            }
             // Links outside are not read, so nothing is known of a path that has been there.
             has_left |= !self.0.iter().any(|tree| here.starts_with(tree.root()) || tree.root().starts_with(here));
             if has_left || failure.is_some() {
                 return None;
             }
+            visited.push(here.to_owned());
             let target = self.with(here, |dir, path| dir.read_link_contents(path)).unwrap_or_else(|error| {
                 failure = Some(error);
                 None
@@ -86,6 +97,7 @@ impl Trees {
             links.push((here.to_owned(), target.clone()));
             Some(target)
         });
-        failure.map_or(Ok(Trail { links, end: end.filter(|end| !has_left && self.holder(end).is_some()) }), Err)
+        failure
+            .map_or(Ok(Trail { links, visited, end: end.filter(|end| !has_left && self.holder(end).is_some()) }), Err)
     }
 }

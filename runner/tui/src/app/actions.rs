@@ -61,8 +61,10 @@ impl App {
             self.vouched(draft.hand.filter(|_| command.reaches_host()), &text, move |app| {
                 app.command(command, argument)
             });
-        } else if commands::LACKING.contains(&word) && self.commands().iter().all(|(name, _)| *name != word[1..]) {
-            self.interface.say(format!("Picket lacks Pi's {word}"));
+        } else if let Some((_, why)) = commands::LACKING.iter().find(|(name, _)| *name == word)
+            && self.commands().iter().all(|(name, _)| *name != word[1..])
+        {
+            self.interface.say(format!("Picket has no {word}: {why}"));
         } else if text.starts_with('!') {
             self.vouched(draft.hand, &text.clone(), move |app| app.shell(&text));
         } else {

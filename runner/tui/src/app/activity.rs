@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::App;
 use crate::keys::Action;
 use crate::lines::{self, Lines};
+use crate::screen::Status;
 use crate::text::Clean;
 use crate::theme::Token;
 
@@ -35,6 +36,12 @@ pub struct Activity {
 impl Activity {
     pub fn begin_step(&mut self, title: String) {
         self.steps.push((title, Instant::now()));
+    }
+
+    pub fn rename_step(&mut self, title: String) {
+        if let Some(step) = self.steps.last_mut() {
+            step.0 = title;
+        }
     }
 
     pub fn log_step(&mut self, text: String) {
@@ -70,6 +77,14 @@ impl App {
         let run = activity.run.filter(|_| !working.is_some_and(|working| working.hidden)).map(|since| (message, since));
         let named = activity.steps.last().or(activity.phase.as_ref()).map(|(title, since)| (title.as_str(), *since));
         named.or(run).filter(|_| self.dialogs.is_empty() && self.zones.focus().is_none())
+    }
+
+    pub(super) fn status(&self) -> Status {
+        match self.activity.run.is_some() || self.activity.phase.is_some() {
+            _ if !self.dialogs.is_empty() => Status::Blocked,
+            true => Status::Working,
+            false => Status::Idle,
+        }
     }
 
     fn spinner_ms(&self) -> u32 {

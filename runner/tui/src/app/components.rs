@@ -98,10 +98,10 @@ impl App {
         let is_editor = self.zones.editor().is_some_and(|editor| editor.peer.zone == peer.zone);
         let Some(remote) = self.zones.of(peer) else { return };
         match call {
-            UiCall::Draw { id, extension, slot, lines } => {
+            UiCall::Draw { id, extension, slot, lines, wants_releases } => {
                 if remote.components.len() < MOST_PARTS || remote.components.contains_key(&id) {
-                    let component =
-                        Component { extension: remote.name_of(&extension), slot, lines: lines::foreign(&lines) };
+                    let (extension, lines) = (remote.name_of(&extension), lines::foreign(&lines));
+                    let component = Component { extension, slot, lines, wants_releases };
                     remote.components.insert(id, component);
                 }
             }
@@ -232,7 +232,7 @@ fn subject_for(remote: &Remote, content: &Content, owner: impl Fn(&str) -> Optio
     let offer = &remote.offer;
     match content {
         Content::Tool(row) if offer.any_tool || offer.tools.contains(&row.name) => {
-            (!remote.is_restricted() || owner(&row.name) == Some(remote.peer.zone)).then(|| row.subject())?
+            (!remote.is_restricted() || owner(&row.name) == Some(remote.peer.zone)).then(|| row.subject())
         }
         Content::Entry(entry) => {
             // A restricted project's entries are stored under a prefix, which its extensions do not see.
@@ -245,12 +245,16 @@ fn subject_for(remote: &Remote, content: &Content, owner: impl Fn(&str) -> Optio
             entry["customType"] = kind.into();
             Some(Subject::Entry { entry })
         }
-        Content::Message { message, live: false } => match &**message {
+        Content::Message { message, live } => match &**message {
             Message::Custom(custom) if offer.messages.contains(&custom.custom_type) => {
                 Some(Subject::Message { message: json!(message) })
             }
             Message::Assistant(answer) if offer.markdown && !remote.is_restricted() => {
-                Some(Subject::Markdown { text: answer.text(), message_type: "assistant".to_owned() })
+                Some(Subject::Markdown { text: answer.text(), message_type: "assistant".to_owned(), streaming: *live })
+            }
+            Message::User(user) if offer.markdown && !remote.is_restricted() => {
+                let text = user.content.text().into_owned();
+                Some(Subject::Markdown { text, message_type: "user".to_owned(), streaming: false })
             }
             _ => None,
         },

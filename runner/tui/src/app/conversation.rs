@@ -44,7 +44,10 @@ pub fn history_of(agent: &Agent) -> Vec<Past> {
     let mut history = Vec::new();
     for projected in &agent.session().context().entries {
         history.extend(projected.messages.iter().cloned().map(Past::Message));
-        history.extend((projected.entry.tag() == "custom").then(|| Past::Entry(projected.entry.clone())));
+        history.extend(
+            matches!(projected.entry.tag(), "custom" | "compaction" | "branch_summary")
+                .then(|| Past::Entry(projected.entry.clone())),
+        );
     }
     history
 }
@@ -127,7 +130,10 @@ impl App {
                 self.live.answer = Some(self.transcript.push(Content::Message { message, live: true }));
             }
             Event::MessageUpdate { assistant_message_event, .. } => self.stream(assistant_message_event),
-            Event::MessageEnd { message } | Event::BashExecutionEnd { message } => self.add_message(message),
+            Event::MessageEnd { message } | Event::BashExecutionEnd { message } => {
+                self.add_message(message.clone());
+                message.as_assistant().into_iter().for_each(|answer| self.notice_answer(answer));
+            }
             Event::ToolExecutionStart { call, args } => self.update_tool(&call, |row| {
                 (row.args, row.progress) = (Arc::unwrap_or_clone(args), Progress::Running);
             }),
@@ -158,6 +164,7 @@ impl App {
                         ..Default::default()
                     };
                     self.add_message(Arc::new(summary.into()));
+                    self.notice_summary(result.usage.as_ref());
                 }
             }
             Event::AutoRetryStart(retry) | Event::SummarizationRetryScheduled(retry) => {
@@ -253,6 +260,7 @@ impl App {
     }
 
     fn add_entry(&mut self, entry: &Entry) {
+        self.notice_entry(entry);
         if entry.tag() == "custom" && self.zones.all().next().is_some() {
             self.transcript.push(Content::Entry(json!(entry)));
         }

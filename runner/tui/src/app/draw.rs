@@ -1,6 +1,8 @@
 //! One frame. Everything that a zone can influence is drawn first, inside its own area. The host's frame and bar come
 //! last, in colours that no theme sets and with lines that nothing else may use.
 
+use std::sync::Arc;
+
 use picket_agent::settings::{Scrollbar, TuiMode};
 use picket_image::messages::ui::Slot;
 use picket_models::ThinkingLevel;
@@ -12,9 +14,11 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 
 use super::App;
+use super::mouse::Target;
 use crate::dialog::Owner;
 use crate::keys::Action;
 use crate::lines::{self, Lines};
+use crate::marks::{self, Marks, Placed};
 use crate::theme::{Depth, Token};
 use crate::transcript::{Context, Transcript};
 
@@ -25,12 +29,15 @@ fn take(free: &mut Rect, rows: usize) -> Rect {
     Rect { y: free.bottom(), height, ..*free }
 }
 
-fn stack(lines: &[Line<'static>], most: u16, free: &mut Rect, buffer: &mut Buffer) {
-    lines::draw(lines, take(free, lines.len().min(most.into())), buffer);
+fn stack(lines: &[Line<'static>], most: u16, free: &mut Rect, buffer: &mut Buffer) -> Rect {
+    let area = take(free, lines.len().min(most.into()));
+    lines::draw(lines, area, buffer);
+    area
 }
 
 impl App {
-    pub(super) fn draw(&mut self, frame: &mut Frame) {
+    pub(super) fn draw(&mut self, frame: &mut Frame) -> Vec<Placed> {
+        self.pointer.targets.clear();
         let whole = frame.area();
         if std::mem::replace(&mut self.size, whole.as_size()).width != whole.width {
             self.transcript.invalidate();
@@ -41,18 +48,23 @@ impl App {
         let below_bar = free;
         let host_asks = self.dialogs.first().is_some_and(|dialog| dialog.is_hosts());
         if !host_asks {
-            let footer = self.zones.topmost(&Slot::Footer).map(|footer| footer.component.lines.clone());
-            stack(&footer.unwrap_or_else(|| self.footer_lines(width)), share, &mut free, buffer);
-            stack(&self.zones.widgets(&Slot::BelowEditor), share, &mut free, buffer);
+            match self.zones.topmost(&Slot::Footer) {
+                Some(footer) => {
+                    let area = stack(&footer.component.lines, share, &mut free, buffer);
+                    self.pointer.targets.push(Target::of(&footer, area));
+                }
+                None => _ = stack(&self.footer_lines(width), share, &mut free, buffer),
+            }
+            self.draw_widgets(&Slot::BelowEditor, share, &mut free, buffer);
         }
         let before = free;
         let mut cursor = self.draw_input(&mut free, buffer);
         let input = Rect { y: free.bottom(), height: before.height - free.height, ..before };
         if !host_asks {
-            stack(&self.zones.widgets(&Slot::AboveEditor), whole.height / 3, &mut free, buffer);
+            self.draw_widgets(&Slot::AboveEditor, whole.height / 3, &mut free, buffer);
         }
         stack(&self.activity_lines(width), whole.height / 2, &mut free, buffer);
-        self.draw_transcript(free, buffer);
+        let marks = self.draw_transcript(free, buffer);
         if self.dialogs.is_empty() && self.finder.is_none() {
             self.draw_overlays(below_bar, buffer);
             cursor = cursor.filter(|_| self.zones.focus().is_none());
@@ -74,8 +86,21 @@ impl App {
         for cell in &mut buffer.content {
             (cell.fg, cell.bg) = (self.depth.fit(cell.fg), self.depth.fit(cell.bg));
         }
+        let placed = marks::place(&marks, buffer);
         if let Some(cursor) = cursor {
             frame.set_cursor_position(cursor);
+        }
+        placed
+    }
+
+    fn draw_widgets(&mut self, slot: &Slot, most: u16, free: &mut Rect, buffer: &mut Buffer) {
+        let widgets = self.zones.widgets(slot);
+        let mut rest = take(free, widgets.iter().map(|(lines, _)| lines.len()).sum::<usize>().min(most.into()));
+        for (lines, component) in widgets {
+            let area = Rect { height: rest.height.min(lines.len() as u16), ..rest };
+            lines::draw(lines, area, buffer);
+            self.pointer.targets.extend(component.map(|component| Target::of(&component, area)));
+            (rest.y, rest.height) = (area.bottom(), rest.height - area.height);
         }
     }
 
@@ -106,12 +131,15 @@ impl App {
         if let Some(shown) = self.zones.topmost(&Slot::Dialog) {
             // A component that is too tall loses its top, as it would on a terminal that scrolls.
             let lines = &shown.component.lines;
-            stack(&lines[lines.len().saturating_sub(free.height.saturating_sub(1).into())..], u16::MAX, free, buffer);
+            let cut = lines.len().saturating_sub(free.height.saturating_sub(1).into());
+            let area = stack(&lines[cut..], u16::MAX, free, buffer);
+            self.pointer.targets.push(Target { cut: cut as u16, ..Target::of(&shown, area) });
             stack(&[heading(&shown.component.extension, shown.remote.peer.zone)], 1, free, buffer);
             return None;
         }
-        if let Some(lines) = self.zones.editor().and_then(|remote| remote.editor.as_ref()) {
-            stack(lines, free.height * 2 / 3, free, buffer);
+        if let Some((remote, lines)) = self.zones.editor().and_then(|remote| Some((remote, remote.editor.as_ref()?))) {
+            let area = stack(lines, free.height * 2 / 3, free, buffer);
+            self.pointer.targets.push(Target { peer: remote.peer.clone(), id: None, area, cut: 0 });
             return None;
         }
         self.draw_editor(free, buffer)
@@ -160,7 +188,7 @@ impl App {
     pub(super) fn laid_out(&mut self) -> (&mut Transcript, Context<'_>) {
         let label = self.zones.working().and_then(|working| working.thinking_label.as_deref());
         let terminal = &self.settings.terminal;
-        let draws = terminal.show_images && terminal.images.given() != Some(false) && self.depth != Depth::None;
+        let draws = self.abilities.draws_images && self.depth != Depth::None;
         let context = Context {
             width: self.size.width.into(),
             pad: self.settings.output_pad.min(1),
@@ -169,18 +197,23 @@ impl App {
             bindings: &self.bindings,
             highlighter: &mut self.highlighter,
             thumbnails: &mut self.thumbnails,
+            diagrams: &mut self.diagrams,
+            markdown: &self.settings.markdown,
+            abilities: self.abilities,
+            marks: Marks::default(),
             expanded: self.expanded,
             folded_thinking: self.thinking_folded.then_some(label.unwrap_or("Thinking…")),
         };
         (&mut self.transcript, context)
     }
 
-    fn draw_transcript(&mut self, area: Rect, buffer: &mut Buffer) {
+    /// Gives the marks of each row.
+    fn draw_transcript(&mut self, area: Rect, buffer: &mut Buffer) -> Vec<Arc<Marks>> {
         let header: Option<Lines> = self.zones.topmost(&Slot::Header).map(|header| header.component.lines.clone());
         self.transcript.set_header(header);
         self.page = area.height.saturating_sub(2).max(1);
         let (transcript, mut context) = self.laid_out();
-        let (lines, items) = transcript.view(area.height.into(), &mut context);
+        let (lines, marks, items) = transcript.view(area.height.into(), &mut context);
         lines::draw(&lines, area, buffer);
         let has_scrollbar = match self.settings.fullscreen_scrollbar {
             _ if self.mode == TuiMode::Regular => false,
@@ -189,19 +222,24 @@ impl App {
         };
         if has_scrollbar && !area.is_empty() {
             let row = (self.transcript.progress() * f64::from(area.height - 1)).round() as u16;
-            buffer[(area.right() - 1, area.y + row)].set_char('█').set_style(self.theme.fg(Token::Dim));
+            let cell = &mut buffer[(area.right() - 1, area.y + row)];
+            cell.reset();
+            cell.set_char('█').set_style(self.theme.fg(Token::Dim));
         }
         if !self.transcript.is_following() {
             let text = format!(" ↓ more below ({}) ", self.bindings.label(Action::Bottom));
             let hint = Line::from(lines::span(&text, self.theme.fg(Token::Accent).reversed()));
             let row = take(&mut { area }, 1);
             let width = row.width.min(hint.width() as u16);
-            lines::draw([&hint], Rect { x: row.right() - width, width, ..row }, buffer);
+            let place = Rect { x: row.right() - width, width, ..row };
+            Clear.render(place, buffer);
+            lines::draw([&hint], place, buffer);
         }
         self.ask_renderers(items);
+        marks
     }
 
-    fn draw_overlays(&self, within: Rect, buffer: &mut Buffer) {
+    fn draw_overlays(&mut self, within: Rect, buffer: &mut Buffer) {
         for shown in self.zones.overlays() {
             let Slot::Overlay { row, column, width, .. } = shown.component.slot else { continue };
             let area = Rect::new(column, row, width, shown.component.lines.len() as u16).intersection(within);
@@ -216,6 +254,7 @@ impl App {
             }
             Clear.render(area, buffer);
             lines::draw(&shown.component.lines, area, buffer);
+            self.pointer.targets.push(Target::of(&shown, area));
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use picket_models::ThinkingLevel;
+use picket_agent::session::Session;
+use picket_models::{Model, ThinkingLevel};
 use picket_policy::Level;
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
@@ -26,6 +27,14 @@ pub struct Footer {
     /// The share of the context window in use, in percent, and its text.
     context: (f64, String),
     model: String,
+}
+
+/// Where the last request to a virtual model went.
+fn route(session: &Session, chosen: &Model) -> Option<String> {
+    let answer = session.branch().iter().rev().find_map(|entry| entry.message()?.as_assistant())?;
+    let level = answer.thinking_level.filter(|level| *level != ThinkingLevel::Off);
+    let level = level.map(|level| format!(" · {}", level.as_str())).unwrap_or_default();
+    (!chosen.is(&answer.provider, &answer.model)).then(|| format!(" → {}{level}", answer.model))
 }
 
 impl App {
@@ -64,8 +73,10 @@ impl App {
 
         let model = agent.selection().model();
         let thinking = model.as_ref().filter(|model| model.reasoning).map(|_| agent.selection().thinking_level());
+        let route = model.as_ref().filter(|model| model.is_virtual()).and_then(|model| route(&agent.session(), model));
         let mut name = model.map_or_else(|| "no model".to_owned(), |model| model.id.clone());
         name.extend(thinking.map(|level| format!(" · thinking {}", level.as_str())));
+        name.extend(route);
         // Only a zone's own footer shows this, and counting reads the whole catalogue.
         let providers = match self.zones.all().next() {
             Some(_) => {

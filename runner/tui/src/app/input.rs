@@ -60,10 +60,14 @@ const APPLICATION: &[Action] = &[
 /// The last key, when it was pressed, and how often in a row.
 pub struct Series(Key, Instant, usize);
 
+/// A key that is down, and the component that got it.
+pub struct Held(Key, Peer, u32);
+
 impl App {
     pub(super) fn terminal_event(&mut self, event: Event) {
         match event {
             Event::Key(key) if key.kind != KeyEventKind::Release => self.stroke(Stroke::Key(key.into())),
+            Event::Key(key) => self.release(key.into()),
             Event::Paste(text) => self.stroke(Stroke::Paste(text)),
             Event::Mouse(mouse) => self.mouse(mouse),
             _ => {}
@@ -83,6 +87,7 @@ impl App {
         if self.presses(Action::Clear) >= 2 {
             return self.interface.quit(0);
         }
+        self.held.retain(|held| key.is_none_or(|key| !held.0.is_on_key_of(key)));
         if let Some(dialog) = self.dialogs.first_mut() {
             dialog.stroke(&stroke, &self.bindings);
             return self.close_dialogs();
@@ -96,6 +101,14 @@ impl App {
         }
         self.typed.push_back(stroke);
         self.filter_next();
+    }
+
+    /// Only the component that got a key hears of its release, so no key of the host's prompts shows in one.
+    fn release(&mut self, key: Key) {
+        let Some(Held(_, peer, id)) = self.held.extract_if(.., |held| held.0.is_on_key_of(key)).last() else { return };
+        if self.zones.of(&peer).is_some_and(|remote| !remote.stalled && remote.components.contains_key(&id)) {
+            self.watch(&peer, peer.link.call(PressKey { id: Some(id), data: key.release() }), |_, _| ());
+        }
     }
 
     /// How often in a row the action's key has just been pressed.
@@ -145,8 +158,12 @@ impl App {
     }
 
     /// Runs `then` with the zone's answer, or with `None` as soon as the answer is overdue.
-    fn watch<T>(&mut self, peer: &Peer, call: Call<T>, then: impl FnOnce(&mut App, Option<T>) + Send + 'static)
-    where
+    pub(super) fn watch<T>(
+        &mut self,
+        peer: &Peer,
+        call: Call<T>,
+        then: impl FnOnce(&mut App, Option<T>) + Send + 'static,
+    ) where
         T: DeserializeOwned + Send + 'static,
     {
         self.zones.of(peer).into_iter().for_each(|remote| remote.outstanding += 1);
@@ -181,6 +198,8 @@ impl App {
             if rewriter.is_some_and(|zone| zone < peer.zone) {
                 return;
             }
+            let held = key.filter(|_| focus.component.wants_releases && rewriter.is_none());
+            self.held.extend(held.map(|key| Held(key, peer.clone(), focus.id)));
             let cancels = key.is_some_and(|key| self.bindings.is(key, Action::Cancel));
             let give_up = move |app: &mut App, answer: Option<()>| {
                 if answer.is_none() && cancels {

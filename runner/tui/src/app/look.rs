@@ -9,6 +9,7 @@ use picket_trust::user::{Topic, User};
 use ratatui::text::{Line, Span};
 
 use super::App;
+use crate::abilities::Abilities;
 use crate::keys::{Action, Keybindings};
 use crate::lines::{self, Lines};
 use crate::theme::{self, Depth, Theme, Token};
@@ -57,7 +58,8 @@ impl App {
     pub fn apply(&mut self, settings: Arc<Settings>) {
         self.thinking_folded = settings.hide_thinking_block;
         self.suggestion_rows = settings.autocomplete_max_visible.clamp(3, 20);
-        self.depth = Depth::from_env(settings.terminal.true_color.given());
+        self.abilities = Abilities::of(&settings.terminal);
+        self.depth = Depth::from_env(self.abilities.true_color);
         if std::mem::replace(&mut self.mode, settings.tui_mode) != self.mode && self.screen.take().is_some() {
             self.retake_terminal();
         }

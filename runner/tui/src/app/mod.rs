@@ -10,6 +10,7 @@ mod footer;
 mod input;
 mod look;
 mod mouse;
+mod notices;
 mod suggestions;
 mod zones;
 
@@ -29,13 +30,14 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 pub use self::conversation::history_of;
+use crate::abilities::Abilities;
 use crate::clipboard::Pasted;
 use crate::commands::Station;
 use crate::dialog::Dialog;
 use crate::editor::{Draft, Editor};
 use crate::interface::{Change, Interface, Unseen};
 use crate::keys::{Keybindings, Stroke};
-use crate::markdown::Highlighter;
+use crate::markdown::{Diagrams, Highlighter};
 use crate::screen::Screen;
 use crate::theme::{Depth, Theme};
 use crate::transcript::{Content, Thumbnails, Transcript};
@@ -79,9 +81,11 @@ pub struct App {
     /// The host's dialogs keep this theme, so that none can hide their text.
     host_theme: Arc<Theme>,
     depth: Depth,
+    abilities: Abilities,
     pub bindings: Keybindings,
     highlighter: Highlighter,
     thumbnails: Thumbnails,
+    diagrams: Diagrams,
     expanded: bool,
     thinking_folded: bool,
     suggestion_rows: usize,
@@ -102,6 +106,9 @@ pub struct App {
     dialogs: Vec<Dialog>,
     zones: zones::Zones,
     selection: Option<mouse::Selection>,
+    pointer: mouse::Pointer,
+    /// The keys that went down in a component that wants to hear when they come up.
+    held: Vec<input::Held>,
     series: Option<input::Series>,
     /// Strokes that wait while a zone filters an earlier one.
     typed: VecDeque<Stroke>,
@@ -134,9 +141,11 @@ impl App {
             host_theme: themes[0].clone(),
             themes,
             depth: Depth::from_env(None),
+            abilities: Abilities::default(),
             bindings: Keybindings::default(),
             highlighter: Highlighter::default(),
             thumbnails: Thumbnails::default(),
+            diagrams: Diagrams::default(),
             expanded: false,
             thinking_folded: false,
             suggestion_rows: 5,
@@ -153,6 +162,8 @@ impl App {
             dialogs: Vec::new(),
             zones: zones::Zones::default(),
             selection: None,
+            pointer: mouse::Pointer::default(),
+            held: Vec::new(),
             series: None,
             typed: VecDeque::new(),
             filtering: false,
@@ -226,14 +237,16 @@ impl App {
         if let Some(title) = self.title.take() {
             screen.set_title(&title)?;
         }
-        screen.draw(|frame| self.draw(frame))?;
+        screen.report(self.status(), self.abilities)?;
+        screen.report_releases(self.zones.focus().is_some_and(|focus| focus.component.wants_releases))?;
+        screen.draw(self.abilities, |frame| self.draw(frame))?;
         // What a dialog or a list pushes up for a moment is to come back.
         if self.mode == TuiMode::Regular && self.dialogs.is_empty() && self.suggestions.is_none() {
             let (transcript, mut context) = self.laid_out();
             let passed = transcript.take_passed(&mut context);
             if !passed.is_empty() {
                 screen.add_to_scrollback(&passed, self.depth)?;
-                screen.draw(|frame| self.draw(frame))?;
+                screen.draw(self.abilities, |frame| self.draw(frame))?;
             }
         }
         self.screen = Some(screen);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use picket_agent::extensions::Peer;
 use picket_image::messages::ui::{Offer, Slot, View, Working};
 use picket_policy::{Level, ZoneId};
+use ratatui::text::Line;
 
 use crate::keys::Stroke;
 use crate::lines::Lines;
@@ -18,6 +19,7 @@ pub struct Component {
     pub extension: String,
     pub slot: Slot,
     pub lines: Lines,
+    pub wants_releases: bool,
 }
 
 pub struct Remote {
@@ -106,14 +108,12 @@ impl Zones {
         self.components().rfind(|shown| shown.component.slot == *slot)
     }
 
-    pub fn widgets(&self, slot: &Slot) -> Lines {
-        let texts = self.all().flat_map(|remote| remote.widgets.values()).map(|(slot, lines)| (slot, lines));
-        let components = self.components().map(|shown| (&shown.component.slot, &shown.component.lines));
-        texts
-            .chain(components)
-            .filter(|(own, _)| *own == slot)
-            .flat_map(|(_, lines)| lines.iter().take(100).cloned())
-            .collect()
+    /// The lines of each widget, and its component if it is more than text.
+    pub fn widgets(&self, slot: &Slot) -> Vec<(&[Line<'static>], Option<Focus<'_>>)> {
+        let texts = self.all().flat_map(|remote| remote.widgets.values()).map(|(slot, lines)| (slot, lines, None));
+        let components = self.components().map(|shown| (&shown.component.slot, &shown.component.lines, Some(shown)));
+        let placed = texts.chain(components).filter(|(own, ..)| *own == slot);
+        placed.map(|(_, lines, component)| (&lines[..lines.len().min(100)], component)).collect()
     }
 
     /// From the bottom to the top. None covers the dialog of a more trusted zone.

@@ -38,10 +38,12 @@ pub enum StationCommand {
     Sandbox,
     Allow,
     Mcp,
+    Llama,
     Changes,
     Undo,
     Redo,
     Audit,
+    Changelog,
 }
 
 /// The host's side of the interface: keys, trust, the sandbox and the audit log.
@@ -100,6 +102,7 @@ pub const ALL: &[(Command, &str, &str)] = &[
     (Command::Station(StationCommand::Sandbox), "sandbox", "Show the zones, their grants and what runs in them"),
     (Command::Station(StationCommand::Allow), "allow", "Grant a host, a port, a mount or a hidden file"),
     (Command::Station(StationCommand::Mcp), "mcp", "Show and manage the MCP servers"),
+    (Command::Station(StationCommand::Llama), "llama", "Load, unload and download llama.cpp's models"),
     (Command::Station(StationCommand::Changes), "changes", "Review what the last prompt, or the stage, has changed"),
     (Command::Station(StationCommand::Undo), "undo", "Take back what the last prompt changed"),
     (Command::Station(StationCommand::Redo), "redo", "Reverse the last /undo"),
@@ -109,11 +112,15 @@ pub const ALL: &[(Command, &str, &str)] = &[
     (Command::Reload, "reload", "Load extensions, resources, themes and keys again"),
     (Command::Settings, "settings", "Change settings"),
     (Command::Hotkeys, "hotkeys", "List the keys"),
+    (Command::Station(StationCommand::Changelog), "changelog", "Show what each release has changed"),
     (Command::Quit, "quit", "Quit"),
 ];
 
 /// Pi's other commands. They are answered, so that none goes to the model as a message.
-pub const LACKING: [&str; 4] = ["/bug", "/changelog", "/llama", "/share"];
+pub const LACKING: [(&str, &str); 2] = [
+    ("/bug", "it uploads the session to Pi's own service. /export writes a page that you can look through and send"),
+    ("/share", "it uploads the session. /export writes a page that you can look through and send"),
+];
 
 impl Command {
     pub fn named(name: &str) -> Option<Self> {
@@ -126,6 +133,7 @@ impl Command {
         match self {
             Self::Export | Self::Import | Self::Output | Self::Copy => true,
             Self::Settings | Self::ScopedModels | Self::Resume => true,
+            Self::Station(StationCommand::Changelog) => false,
             Self::Station(command) => {
                 !matches!(command, StationCommand::Trust | StationCommand::Sandbox | StationCommand::Audit)
             }

@@ -1,7 +1,7 @@
 //! `/output`: all of a command's output that was cut. The tools zone keeps it until it ends.
 
-use picket_agent::Agent;
 use picket_agent::session::Session;
+use picket_agent::{Agent, AgentError};
 use picket_models::Message;
 
 use super::Outcome;
@@ -40,8 +40,10 @@ pub(super) async fn show(argument: &str, ui: &Interface, agent: &Agent) -> Outco
         _ => ui.pick("Output of", outputs.iter().map(|(command, _)| Row::new(excerpt(command), "")).collect(), 0).await,
     };
     let Some((_, file)) = chosen.map(|index| &outputs[index]) else { return Ok(()) };
-    let output = agent.parts().toolbox.full_output(file).await;
-    let output = output.map_err(|error| format!("{error}. An output is kept until the tools zone ends"))?;
+    let output = agent.full_output(file).await.map_err(|error| match error {
+        AgentError::Refused(refusal) => refusal.to_string(),
+        error => format!("{error}. An output is kept until the tools zone ends"),
+    })?;
     if let Some(name) = file_name(argument) {
         let saved = agent.session().write_out(Some(name), "log", &output)?;
         ui.say(format!("Saved to {}", saved.display()));

@@ -99,7 +99,8 @@ pub(super) async fn import(argument: &str, ui: &Interface, agent: &Agent) -> Out
     let name = file_name(argument).ok_or("name the session's file: /import FILE")?;
     let (store, here) = (agent.session().store().clone(), agent.parts().cwd.clone());
     let source = store.find(&name.to_string_lossy(), &here)?;
-    let own = PathBuf::from(&store.view(&source, &here)?.header().cwd);
+    // What is wrong with a file that has no header is said when it is copied.
+    let own = PathBuf::from(store.header(&source).map(|header| header.cwd).unwrap_or_default());
     let mut folder = &here;
     // The file may be a stranger's, so it does not choose the workspace by itself.
     if own != here && own.is_absolute() && own.is_dir() {

@@ -26,6 +26,14 @@ fn choices(themes: Vec<String>) -> Vec<(&'static str, &'static str, Value)> {
         ("fullscreenExitOutput", "Leave on exit", json!(["transcript", "resume-hint"])),
         ("fullscreenCopyOnSelect", "Copy what is selected", json!([true, false])),
         ("terminal.showImages", "Draw images", json!([true, false])),
+        ("terminal.hyperlinks", "Make links", json!(["auto", true, false])),
+        ("terminal.showTerminalProgress", "Progress in the terminal's tab", json!([false, true])),
+        ("markdown.mermaid", "Draw Mermaid diagrams", json!(["streaming", "final", "off"])),
+        ("notices.cacheMisses", "Tell of cache misses", json!([false, true])),
+        ("notices.cacheWarming", "Tell what cache warming costs", json!([false, true])),
+        ("notices.compactionCosts", "Tell what summaries cost", json!([false, true])),
+        ("notices.reasoningDrops", "Tell of dropped thinking", json!([false, true])),
+        ("collapseChangelog", "One line after an update", json!([false, true])),
         ("autocompleteMaxVisible", "Rows of suggestions", json!([5, 3, 10, 20])),
     ]
 }

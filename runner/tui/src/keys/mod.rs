@@ -94,25 +94,45 @@ impl Key {
         self.code.as_char().filter(|character| self.modifiers.is_empty() && !character.is_control())
     }
 
+    /// Whether both are one key of the keyboard, whatever was held with it.
+    pub fn is_on_key_of(self, other: Self) -> bool {
+        self.plain().eq_ignore_ascii_case(&other.plain())
+    }
+
+    /// The Kitty protocol's sequence for the key's release.
+    pub fn release(self) -> String {
+        self.extended(":3")
+    }
+
     /// What a terminal would send: the old sequences where they are clear, the Kitty protocol's elsewhere.
     fn sequence(self) -> String {
-        let special = SPECIAL.iter().find(|(code, ..)| *code == self.code).map(|(.., sequence)| (*sequence).to_owned());
-        let plain = special.or_else(|| self.code.as_char().map(String::from)).unwrap_or_default();
-        let shifted = self.code.as_char().is_some_and(|character| character.is_ascii_uppercase());
-        let held = self.modifiers | if shifted { KeyModifiers::SHIFT } else { KeyModifiers::NONE };
-        let bits = MODIFIERS.iter().enumerate().filter(|(_, (modifier, _))| held.contains(*modifier));
-        let parameter = 1 + bits.map(|(bit, _)| 1 << bit).sum::<u8>();
         match (self.code, self.modifiers) {
-            (_, KeyModifiers::NONE) => plain,
+            (_, KeyModifiers::NONE) => self.plain(),
             (KeyCode::Tab, KeyModifiers::SHIFT) => "\x1b[Z".to_owned(),
             (KeyCode::Char(letter @ 'a'..='z'), KeyModifiers::CONTROL) if !matches!(letter, 'i' | 'm') => {
                 char::from(letter as u8 & 0x1f).to_string()
             }
-            _ if plain.len() > 2 && plain.starts_with('\x1b') => match plain.strip_suffix('~') {
-                Some(start) => format!("{start};{parameter}~"),
-                None => format!("\x1b[1;{parameter}{}", &plain[2..]),
-            },
-            _ => format!("\x1b[{};{parameter}u", plain.to_ascii_lowercase().chars().next().map_or(0, u32::from)),
+            _ => self.extended(""),
+        }
+    }
+
+    fn plain(self) -> String {
+        let special = SPECIAL.iter().find(|(code, ..)| *code == self.code).map(|(.., sequence)| (*sequence).to_owned());
+        special.or_else(|| self.code.as_char().map(String::from)).unwrap_or_default()
+    }
+
+    fn extended(self, event: &str) -> String {
+        let plain = self.plain();
+        let shifted = self.code.as_char().is_some_and(|character| character.is_ascii_uppercase());
+        let held = self.modifiers | if shifted { KeyModifiers::SHIFT } else { KeyModifiers::NONE };
+        let bits = MODIFIERS.iter().enumerate().filter(|(_, (modifier, _))| held.contains(*modifier));
+        let parameter = format!("{}{event}", 1 + bits.map(|(bit, _)| 1 << bit).sum::<u8>());
+        match plain.strip_suffix('~') {
+            _ if plain.len() <= 2 || !plain.starts_with('\x1b') => {
+                format!("\x1b[{};{parameter}u", plain.to_ascii_lowercase().chars().next().map_or(0, u32::from))
+            }
+            Some(start) => format!("{start};{parameter}~"),
+            None => format!("\x1b[1;{parameter}{}", &plain[2..]),
         }
     }
 }

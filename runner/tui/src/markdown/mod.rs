@@ -1,21 +1,40 @@
 //! Markdown as styled lines.
 
+pub(crate) mod diagram;
 mod highlight;
 mod table;
 
-use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd, TextMergeStream};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
+pub use self::diagram::{Diagrams, lay_out};
 pub use self::highlight::Highlighter;
 use crate::lines::{self, Lines};
+use crate::marks::Marks;
 use crate::text::Clean;
 use crate::theme::{Theme, Token};
 
-pub fn render(text: &str, base: Style, width: usize, theme: &Theme, highlighter: &mut Highlighter) -> Lines {
+/// What a text is rendered with.
+pub struct Means<'a> {
+    pub theme: &'a Theme,
+    pub highlighter: &'a mut Highlighter,
+    /// `None` shows a diagram's source.
+    pub diagrams: Option<&'a mut Diagrams>,
+    pub marks: &'a mut Marks,
+    /// What stands before each line of code, in the place of the edge.
+    pub code_indent: Option<&'a str>,
+}
+
+pub fn render(text: &str, base: Style, width: usize, means: Means) -> Lines {
+    let Means { theme, highlighter, diagrams, marks, code_indent } = means;
+    let edge: String = code_indent.unwrap_or("▏ ").chars().take(width / 4).collect();
     let mut writer = Writer {
         theme,
         highlighter,
+        diagrams,
+        marks,
+        code_edge: lines::span(&edge, theme.fg(Token::MdCodeBlockBorder)),
         width,
         done: Vec::new(),
         line: Line::default(),
@@ -28,7 +47,7 @@ pub fn render(text: &str, base: Style, width: usize, theme: &Theme, highlighter:
         wants_gap: false,
     };
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    Parser::new_ext(Clean::plain(text).as_str(), options).for_each(|event| writer.write(event));
+    TextMergeStream::new(Parser::new_ext(Clean::plain(text).as_str(), options)).for_each(|event| writer.write(event));
     writer.end_line();
     writer.done
 }
@@ -42,6 +61,9 @@ struct Margin {
 struct Writer<'a> {
     theme: &'a Theme,
     highlighter: &'a mut Highlighter,
+    diagrams: Option<&'a mut Diagrams>,
+    marks: &'a mut Marks,
+    code_edge: Span<'static>,
     width: usize,
     done: Lines,
     line: Line<'static>,
@@ -49,7 +71,8 @@ struct Writer<'a> {
     margins: Vec<Margin>,
     /// The next number of each open list; `None` for bullets.
     numbers: Vec<Option<u64>>,
-    links: Vec<String>,
+    /// The target of each open link, and the style that marks it.
+    links: Vec<(String, Style)>,
     /// The language and text of the open code block.
     code: Option<(String, String)>,
     table: Vec<Lines>,
@@ -88,7 +111,8 @@ impl Writer<'_> {
             Tag::Strikethrough => style = style.crossed_out(),
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
                 style = theme.fg(Token::MdLink).underlined();
-                self.links.push(dest_url.into_string());
+                let mark = self.marks.link(&dest_url);
+                self.links.push((dest_url.into_string(), mark));
             }
             Tag::BlockQuote(_) => {
                 style = theme.fg(Token::MdQuote).italic();
@@ -127,10 +151,12 @@ impl Writer<'_> {
         match tag {
             TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::HtmlBlock => self.end_block(Vec::new()),
             TagEnd::Link | TagEnd::Image => {
-                let target = self.links.pop().unwrap_or_default();
+                // The target always shows, so that no label can pass for another address.
+                let target = self.links.last().map(|(target, _)| target.clone()).unwrap_or_default();
                 if self.line.spans.last().is_none_or(|label| label.content != target) {
                     self.text(&format!(" ({target})"), self.theme.fg(Token::MdLinkUrl));
                 }
+                self.links.pop();
             }
             TagEnd::BlockQuote(_) | TagEnd::Item => {
                 self.end_line();
@@ -145,10 +171,8 @@ impl Writer<'_> {
             }
             TagEnd::CodeBlock => {
                 let (language, code) = self.code.take().unwrap_or_default();
-                let rows = self.highlighter.highlight(&code, &language, self.theme);
-                let edge = Span::styled("▏ ", self.theme.fg(Token::MdCodeBlockBorder));
-                let rows = lines::wrap_all(rows, self.room().saturating_sub(2));
-                self.end_block(rows.into_iter().map(|row| lines::prefixed(edge.clone(), row)).collect());
+                let rows = self.diagram(&code, &language).unwrap_or_else(|| self.code(&code, &language));
+                self.end_block(rows);
             }
             TagEnd::TableCell => {
                 if let Some(row) = self.table.last_mut() {
@@ -161,6 +185,18 @@ impl Writer<'_> {
             }
             _ => {}
         }
+    }
+
+    fn code(&mut self, code: &str, language: &str) -> Lines {
+        let rows = self.highlighter.highlight(code, language, self.theme);
+        let rows = lines::wrap_all(rows, self.room().saturating_sub(self.code_edge.width()));
+        rows.into_iter().map(|row| lines::prefixed(self.code_edge.clone(), row)).collect()
+    }
+
+    fn diagram(&mut self, source: &str, language: &str) -> Option<Lines> {
+        let (room, style) = (self.room(), self.theme.fg(Token::MdCodeBlock));
+        let drawn = self.diagrams.as_mut().filter(|_| language == "mermaid")?.draw(source, room)?;
+        Some(drawn.trim_end().lines().map(|row| lines::span(row.trim_end(), style).into()).collect())
     }
 
     fn style(&self) -> Style {
@@ -178,12 +214,18 @@ impl Writer<'_> {
 
     /// Cleans again, because an entity such as `&#27;` becomes a control only in the parser.
     fn text(&mut self, text: &str, style: Style) {
+        // A label must not get a line of its own, away from its target.
+        let text = if self.links.is_empty() { text.into() } else { std::borrow::Cow::from(text.replace('\n', " ")) };
         for (index, part) in text.split('\n').enumerate() {
             if index > 0 {
                 self.end_line();
             }
             if !part.is_empty() {
-                self.line.push_span(lines::span(part, self.style().patch(style)));
+                let span = lines::span(part, self.style().patch(style));
+                match self.links.last() {
+                    Some((_, mark)) => self.line.push_span(span.patch_style(*mark)),
+                    None => self.line.spans.extend(self.marks.with_links(span)),
+                }
             }
         }
     }

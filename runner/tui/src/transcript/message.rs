@@ -1,5 +1,6 @@
 //! How each of Pi's messages looks, and the notices between them.
 
+use picket_agent::settings::Mermaid;
 use picket_image::messages::ui::Rendered;
 use picket_models::{AssistantMessage, BashExecutionMessage, Body, Content, Message, StopReason};
 use picket_trust::user::{Notice, Severity, Topic};
@@ -10,7 +11,7 @@ use super::tool::{Keep, folded_output, full_output_hint, without_repeats};
 use super::{Context, PANEL_EDGES, inset, panel};
 use crate::keys::Action;
 use crate::lines::{self, Lines};
-use crate::markdown;
+use crate::markdown::{self, Means};
 use crate::text::Clean;
 use crate::theme::Token;
 
@@ -24,8 +25,8 @@ pub(super) fn render(
     context: &mut Context,
 ) -> Lines {
     match message {
-        Message::User(message) => user(&message.content, context),
-        Message::Assistant(message) => assistant(message, remote.markdown.as_deref(), context),
+        Message::User(message) => user(&message.content, remote.markdown.as_deref(), context),
+        Message::Assistant(message) => assistant(message, live, remote.markdown.as_deref(), context),
         Message::BashExecution(message) => shell(message, live, told, context),
         Message::Custom(message) => match &remote.body {
             Some(lines) => lines::foreign(lines),
@@ -41,13 +42,25 @@ pub(super) fn render(
     }
 }
 
-fn prose(text: &str, style: Style, edges: usize, context: &mut Context) -> Lines {
-    markdown::render(text, style, context.width.saturating_sub(edges), context.theme, context.highlighter)
+pub(super) fn prose(text: &str, style: Style, edges: usize, live: bool, context: &mut Context) -> Lines {
+    let draws = match context.markdown.mermaid {
+        Mermaid::Off => false,
+        Mermaid::Final => !live,
+        Mermaid::Streaming => true,
+    };
+    let means = Means {
+        theme: context.theme,
+        highlighter: context.highlighter,
+        diagrams: draws.then_some(context.diagrams),
+        marks: &mut context.marks,
+        code_indent: context.markdown.code_block_indent.as_deref(),
+    };
+    markdown::render(text, style, context.width.saturating_sub(edges), means)
 }
 
-fn user(body: &Body, context: &mut Context) -> Lines {
+fn user(body: &Body, transformed: Option<&str>, context: &mut Context) -> Lines {
     let theme = context.theme;
-    let text = body.text();
+    let text = transformed.map_or_else(|| body.text(), Into::into);
     let (skill, text) = match skill_call(&text).filter(|_| !context.expanded) {
         Some((name, rest)) => (Some(name), rest),
         None => (None, &*text),
@@ -77,19 +90,21 @@ fn skill_call(text: &str) -> Option<(&str, &str)> {
     Some((name, rest.rsplit_once("</skill>")?.1.trim()))
 }
 
-fn assistant(message: &AssistantMessage, transformed: Option<&str>, context: &mut Context) -> Lines {
+fn assistant(message: &AssistantMessage, live: bool, transformed: Option<&str>, context: &mut Context) -> Lines {
     let theme = context.theme;
     let thinking = theme.fg(Token::ThinkingText).italic();
     let mut parts = Vec::new();
     for block in &message.content {
         parts.push(match (block, context.folded_thinking) {
-            (Content::Text(block), _) if transformed.is_none() => prose(&block.text, theme.fg(Token::Text), 2, context),
+            (Content::Text(block), _) if transformed.is_none() => {
+                prose(&block.text, theme.fg(Token::Text), 2, live, context)
+            }
             (Content::Thinking(_), Some(label)) => vec![lines::span(label, thinking).into()],
-            (Content::Thinking(block), None) => prose(&block.thinking, thinking, 2, context),
+            (Content::Thinking(block), None) => prose(&block.thinking, thinking, 2, live, context),
             _ => continue,
         });
     }
-    parts.extend(transformed.map(|text| prose(text, theme.fg(Token::Text), 2, context)));
+    parts.extend(transformed.map(|text| prose(text, theme.fg(Token::Text), 2, live, context)));
     let ending = match message.stop_reason {
         StopReason::Aborted => Some(("Aborted", Token::Warning)),
         StopReason::Length => Some(("The answer reached the model's output limit", Token::Warning)),
@@ -136,12 +151,12 @@ fn labelled(label: &str, text: Option<&str>, context: &mut Context) -> Lines {
     let style = theme.fg(Token::CustomMessageLabel);
     let mut lines = lines::wrap(lines::span(label, style.bold()).into(), context.width.saturating_sub(PANEL_EDGES));
     lines.extend(
-        text.into_iter().flat_map(|text| prose(text, theme.fg(Token::CustomMessageText), PANEL_EDGES, context)),
+        text.into_iter().flat_map(|text| prose(text, theme.fg(Token::CustomMessageText), PANEL_EDGES, false, context)),
     );
     panel(lines, style, theme.bg(Token::CustomMessageBg))
 }
 
-pub(super) fn notice(notice: &Notice, from: Option<&str>, context: &Context) -> Lines {
+pub(super) fn notice(notice: &Notice, from: Option<&str>, context: &mut Context) -> Lines {
     let theme = context.theme;
     let style = theme.fg(match notice.severity {
         Severity::Info => Token::Muted,
@@ -155,7 +170,7 @@ pub(super) fn notice(notice: &Notice, from: Option<&str>, context: &Context) -> 
         (None, topic) => Span::styled(format!("{}: ", crate::topic_name(topic)), Style::new().bold()),
     };
     text[0].spans.insert(0, label);
-    let text = text.into_iter().map(|line| line.style(style));
+    let text: Lines = text.into_iter().map(|line| context.marks.line_with_links(line).style(style)).collect();
     match (from, notice.topic) {
         (None, topic) if topic != Topic::General => {
             panel(lines::wrap_all(text, context.width.saturating_sub(PANEL_EDGES)), style, Style::new())

@@ -9,6 +9,7 @@ mod tool;
 
 use std::sync::Arc;
 
+use picket_agent::settings::Markdown;
 use picket_image::messages::ui::Rendered;
 use picket_models::Message;
 use picket_trust::user::Notice;
@@ -19,9 +20,11 @@ use serde_json::Value;
 pub use self::arguments::Arguments;
 pub use self::picture::{Thumbnails, digest};
 pub use self::tool::{Progress, ToolRow, headline};
+use crate::abilities::Abilities;
 use crate::keys::Keybindings;
 use crate::lines::{self, Lines};
-use crate::markdown::Highlighter;
+use crate::markdown::{Diagrams, Highlighter};
+use crate::marks::Marks;
 use crate::theme::Theme;
 
 /// The columns that [`panel`] takes for itself.
@@ -37,6 +40,8 @@ pub enum Content {
     },
     /// Lines that are already styled.
     Lines(Lines),
+    /// Markdown of the host's own.
+    Prose(String),
     /// `live` while it streams or runs.
     Message {
         message: Arc<Message>,
@@ -63,6 +68,11 @@ pub struct Context<'a> {
     pub bindings: &'a Keybindings,
     pub highlighter: &'a mut Highlighter,
     pub thumbnails: &'a mut Thumbnails,
+    pub diagrams: &'a mut Diagrams,
+    pub markdown: &'a Markdown,
+    pub abilities: Abilities,
+    /// Those of the item that is being rendered.
+    pub marks: Marks,
     pub expanded: bool,
     /// What stands for thinking that is folded.
     pub folded_thinking: Option<&'a str>,
@@ -78,11 +88,13 @@ pub struct Item {
     /// What the host told the user while this ran.
     told: Vec<String>,
     lines: Option<(u64, Lines)>,
+    marks: Arc<Marks>,
 }
 
 impl Item {
     fn new(content: Content) -> Self {
-        Self { content, remote: Rendered::default(), asked: None, asking: false, told: Vec::new(), lines: None }
+        let (remote, told, marks) = Default::default();
+        Self { content, remote, asked: None, asking: false, told, lines: None, marks }
     }
 
     fn is_under_way(&self) -> bool {
@@ -105,7 +117,9 @@ impl Item {
     fn lines(&mut self, epoch: u64, context: &mut Context) -> &Lines {
         self.lines.take_if(|(rendered, _)| *rendered != epoch);
         let render = || {
+            context.marks = Marks::new(context.abilities.links);
             let mut lines = match &self.content {
+                Content::Prose(text) => inset(message::prose(text, Style::new(), 2, false, context), context),
                 Content::Header { replacement: Some(lines), .. } => lines.clone(),
                 Content::Header { own: lines, .. } | Content::Lines(lines) => {
                     inset(lines::wrap_all(lines.iter().cloned(), context.width.saturating_sub(2)), context)
@@ -120,6 +134,7 @@ impl Item {
             if !lines.is_empty() {
                 lines.push(Line::default());
             }
+            self.marks = Arc::new(std::mem::take(&mut context.marks));
             (epoch, lines)
         };
         &self.lines.get_or_insert_with(render).1
@@ -244,8 +259,8 @@ impl Transcript {
         };
     }
 
-    /// The lines in view, and the ids of the items that they belong to.
-    pub fn view(&mut self, height: usize, context: &mut Context) -> (Lines, std::ops::Range<u32>) {
+    /// The lines in view, each one's marks, and the ids of the items that they belong to.
+    pub fn view(&mut self, height: usize, context: &mut Context) -> (Lines, Vec<Arc<Marks>>, std::ops::Range<u32>) {
         let end = self.back((self.items.len(), 0), height, context).max(self.printed_to(context));
         let from = self.held.unwrap_or(end);
         let place = match std::mem::take(&mut self.scroll) {
@@ -256,7 +271,7 @@ impl Transcript {
         self.top = place.min(end);
 
         let (mut index, mut skipped) = self.top;
-        let mut shown = Lines::new();
+        let (mut shown, mut marks) = (Lines::new(), Vec::new());
         while shown.len() < height && index < self.items.len() {
             let room = height - shown.len();
             let lines = self.items[index].lines(self.epoch, context).iter().enumerate().skip(skipped).take(room);
@@ -264,11 +279,12 @@ impl Transcript {
                 Some((words, current)) => search::marked(line, words, *current == Some((index, number))),
                 None => line.clone(),
             }));
+            marks.resize(shown.len(), self.items[index].marks.clone());
             (index, skipped) = (index + 1, 0);
         }
         // An item with no lines yet may be waiting for its renderer, so a view that follows reaches to the last item.
         let last = if self.held.is_none() { self.items.len() } else { index };
-        (shown, self.first_id + self.top.0 as u32..self.first_id + last as u32)
+        (shown, marks, self.first_id + self.top.0 as u32..self.first_id + last as u32)
     }
 
     fn back(&mut self, (mut index, mut line): Place, rows: usize, context: &mut Context) -> Place {

@@ -52,20 +52,22 @@ impl ToolRow {
         self.outcome().is_some_and(|result| result.is_error)
     }
 
-    /// What a zone's renderer is given, once the arguments are whole.
-    pub fn subject(&self) -> Option<Subject> {
-        (!matches!(self.progress, Progress::Arriving(_))).then(|| Subject::Tool {
+    /// What a zone's renderer is given.
+    pub fn subject(&self) -> Subject {
+        let partial = if let Progress::Arriving(arguments) = &self.progress { Some(arguments.so_far()) } else { None };
+        Subject::Tool {
             name: self.name.clone(),
             call_id: self.call_id.clone(),
-            args: self.args.clone(),
+            whole: partial.is_none(),
+            args: partial.unwrap_or_else(|| self.args.clone()),
             result: self.outcome().map(|result| match &result.details {
                 Some(details) => json!({ "content": result.content, "details": details }),
                 None => json!({ "content": result.content }),
             }),
-            started: self.progress != Progress::Waiting,
+            started: !matches!(self.progress, Progress::Arriving(_) | Progress::Waiting),
             done: self.progress == Progress::Done,
             failed: self.failed(),
-        })
+        }
     }
 
     pub(super) fn render(&self, remote: &Rendered, told: &[String], context: &mut Context) -> Lines {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use picket_image::messages::models::{CallOptions, Output, Piece, RelayedRequest};
+use picket_image::messages::models::{CallHooks, CallOptions, Output, Piece, RelayedRequest};
 use picket_models::wire::{Meter, Route};
 use picket_models::{Extra, Failure, Headers, Message, Model, Options, Request, StreamEvent, Usage, named_models};
+use picket_policy::ZoneId;
 use picket_trust::audit::{Event, Verdict};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+use super::hooks::{BILLED_BY, CallBacks};
 use super::{CALL_LIMIT, Peer};
 use crate::inference::{Change, Charge, Inference};
 
@@ -51,20 +53,31 @@ impl Call {
         id: &str,
         messages: Vec<Value>,
         options: CallOptions,
+        wanted: CallHooks,
     ) -> Result<Message, Failure> {
-        let (model, _permit) = self.admit(provider, id, self.model(provider, id))?;
+        let (model, _permit) = self.inference.admit(self.peer.zone, provider, id, self.model(provider, id))?;
         let options = Options {
             thinking: parse("reasoning", options.reasoning)?.unwrap_or_default(),
             thinking_budgets: parse("thinkingBudgets", options.thinking_budgets)?.unwrap_or_default(),
             max_tokens: options.max_tokens.map(|tokens| tokens as u64),
             temperature: options.temperature,
+            tool_choice: options.tool_choice,
+            sampling: options.sampling_params.map(|mut sampling| {
+                sampling
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|it| it.retain(|name, _| !BILLED_BY.contains(&name.as_str())));
+                sampling
+            }),
             cache_retention: parse("cacheRetention", options.cache_retention)?,
             session_id: options.session_id,
             accept_timeout: options.timeout_ms.filter(|ms| *ms >= 1.0).map(|ms| Duration::from_millis(ms as u64)),
             ..Options::default()
         };
         let messages = parse("messages", Some(messages))?.unwrap_or_default();
-        let request = Request { model: model.clone(), messages, options, hooks: None, cancel: self.cancel.clone() };
+        let cancel = self.cancel.child_token();
+        let hooks = Arc::new(CallBacks { link: self.peer.link.clone(), id: self.id, wanted, cancel: cancel.clone() });
+        let request = Request { model: model.clone(), messages, options, hooks: Some(hooks), cancel };
         let mut completion = self.inference.stream(request);
         while let Some(event) = completion.next().await {
             let block = match event {
@@ -79,7 +92,8 @@ impl Call {
             self.send(Piece::Event { event: json!(event), block: block.map(|block| json!(block)) });
         }
         let mut message = completion.finish().await.message;
-        self.count(
+        self.inference.count(
+            self.peer.zone,
             self.inference.find(&message.provider, &message.model).unwrap_or(model),
             Some(message.usage.clone()),
         );
@@ -107,7 +121,7 @@ impl Call {
         // The endpoint checks the body too, but a refusal there would come after the audit record.
         let allowed = named_models(&body).try_for_each(|id| self.inference.allow(provider, id));
         let ((route, mut model), _permit) =
-            self.admit(provider, &id, found.and_then(|found| allowed.map(|()| found)))?;
+            self.inference.admit(self.peer.zone, provider, &id, found.and_then(|found| allowed.map(|()| found)))?;
 
         let headers: Headers =
             request.headers.into_iter().filter(|(name, _)| RELAYED_HEADERS.contains(&name.as_str())).collect();
@@ -151,7 +165,7 @@ impl Call {
             tab.note(&Usage { output: output.max(reported.output), ..reported });
         }
         if !request.job.is_some_and(|job| jobs.is_running(&self.peer, job)) {
-            self.count(model, usage);
+            self.inference.count(self.peer.zone, model, usage);
         }
         result
     }
@@ -163,40 +177,48 @@ impl Call {
         found.ok_or_else(|| Failure::fatal(format!("There is no provider {provider}. `pi.registerProvider` adds one")))
     }
 
-    /// Records the call, and lets it go ahead only if that worked and nothing is against it.
-    fn admit<T>(
-        &self,
-        provider: &str,
-        id: &str,
-        found: Result<T, Failure>,
-    ) -> Result<(T, SemaphorePermit<'_>), Failure> {
-        let shared = &self.inference.0;
-        let admitted = found.and_then(|found| {
-            self.inference.allow(provider, id)?;
-            let busy = |_| Failure::fatal(format!("Extensions may have {CALL_LIMIT} model calls running at once"));
-            Ok((found, shared.zones.calls.try_acquire().map_err(busy)?))
-        });
-        let verdict = match &admitted {
-            Ok(_) => Verdict::allowed(shared.setup.policy.get().model(provider, id).rule.value),
-            Err(failure) => Verdict::denied(&failure.message),
-        };
-        let model = format!("{provider}/{id}").chars().take(256).collect();
-        let recorded = shared.setup.audit.record(Event::ModelCall { zone: self.peer.zone, model, verdict });
-        recorded.map_err(|error| Failure::fatal(error.to_string())).and(admitted)
-    }
-
-    fn count(&self, model: Arc<Model>, usage: Option<Usage>) {
-        if let Some(usage) = usage.filter(|usage| usage.context_tokens() > 0) {
-            self.inference.tell(Change::Used { model, usage });
-        }
-    }
-
     fn send_text(&self, bytes: &[u8]) {
         self.send(Piece::Text { text: String::from_utf8_lossy(bytes).into_owned() });
     }
 
     fn send(&self, piece: Piece) {
         self.peer.link.notify(Output { id: self.id, piece });
+    }
+}
+
+impl Inference {
+    /// Records a zone's call, and lets it go ahead only if that worked and nothing is against it.
+    pub(in crate::inference) fn admit<T>(
+        &self,
+        zone: ZoneId,
+        provider: &str,
+        id: &str,
+        found: Result<T, Failure>,
+    ) -> Result<(T, SemaphorePermit<'_>), Failure> {
+        let admitted = found.and_then(|found| {
+            self.allow(provider, id)?;
+            let busy =
+                |_| Failure::fatal(format!("Extensions and scripts may have {CALL_LIMIT} model calls running at once"));
+            Ok((found, self.0.zones.calls.try_acquire().map_err(busy)?))
+        });
+        let verdict = match &admitted {
+            Ok(_) => Verdict::allowed(self.0.setup.policy.get().model(provider, id).rule.value),
+            Err(failure) => Verdict::denied(failure.message.chars().take(1000).collect::<String>()),
+        };
+        let model = format!("{provider}/{id}").chars().take(256).collect();
+        let recorded = self.0.setup.audit.record(Event::ModelCall { zone, model, verdict });
+        recorded.map_err(|error| Failure::fatal(error.to_string())).and(admitted)
+    }
+
+    /// Adds a zone's call to the session's usage.
+    pub(in crate::inference) fn count(&self, zone: ZoneId, model: Arc<Model>, usage: Option<Usage>) {
+        if let Some(usage) = usage.filter(|usage| usage.context_tokens() > 0 || usage.cost.total > 0.0) {
+            self.tell(Change::Used {
+                kind: if zone == ZoneId::TOOLS { "codemode" } else { "extension" },
+                model,
+                usage,
+            });
+        }
     }
 }
 

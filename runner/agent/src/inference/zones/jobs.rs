@@ -115,7 +115,7 @@ impl Inference {
         credentials.bearer |= registration.config.auth_header == Some(true);
         let own = state.configured(model).and_then(|provider| provider.config.as_ref());
         let headers =
-            auth.headers.into_iter().filter(|(name, _)| own.is_none_or(|own| !own.overrides_header(&model.id, name)));
+            auth.headers.into_iter().filter(|(name, _)| own.is_none_or(|own| !own.overrides_header(model, name)));
         credentials.headers.extend(headers.map(|(name, value)| (name, value.into())));
         Ok(endpoint)
     }
@@ -144,6 +144,8 @@ impl Inference {
                 thinking_budgets: Some(json!(options.thinking_budgets)),
                 max_tokens: options.max_tokens.map(|tokens| tokens as f64),
                 temperature: options.temperature,
+                tool_choice: options.tool_choice.clone(),
+                sampling_params: options.sampling.clone(),
                 cache_retention: options.cache_retention.and_then(|it| json!(it).as_str().map(str::to_owned)),
                 session_id: options.session_id.clone(),
                 timeout_ms: options.accept_timeout.map(|limit| limit.as_millis() as f64),

@@ -1,6 +1,7 @@
 //! What extension zones have to do with models. The grant for models is checked before any call arrives here.
 
 mod calls;
+mod hooks;
 mod jobs;
 mod routers;
 
@@ -63,7 +64,7 @@ impl Default for Zones {
 #[derive(Clone)]
 pub(super) struct Peer {
     pub zone: ZoneId,
-    link: Link,
+    pub link: Link,
 }
 
 /// A provider that an extension has added or changed.
@@ -89,6 +90,11 @@ impl Registration {
     /// An API that the host does not speak may still be one that Pi's library does.
     pub fn streams(&self, model: &Model) -> bool {
         self.own_apis.contains(&model.api) || Api::of(model).is_err()
+    }
+
+    /// Whether the extension brings the code for a decision or image model.
+    pub fn implements(&self, model: &Model) -> bool {
+        self.own_apis.contains(&model.api)
     }
 }
 
@@ -144,11 +150,18 @@ impl Inference {
                     async move { responder.respond(inference.replace_tokens(&peer, &provider, &tokens).await) },
                 );
             }
-            ModelsCall::Complete { id, provider, model, messages, options } => {
+            ModelsCall::Complete { id, provider, model, messages, options, hooks } => {
                 let waiting = pause();
                 let call = calls::Call { inference, peer, id, cancel: responder.cancelled() };
                 tokio::spawn(async move {
-                    responder.respond(call.complete(&provider, &model, messages, options).await);
+                    responder.respond(call.complete(&provider, &model, messages, options, hooks).await);
+                    drop(waiting);
+                });
+            }
+            ModelsCall::Task { provider, model, task } => {
+                let (waiting, cancel) = (pause(), responder.cancelled());
+                tokio::spawn(async move {
+                    responder.reply(inference.perform(zone, &provider, &model, task, &cancel).await);
                     drop(waiting);
                 });
             }
@@ -171,7 +184,11 @@ impl Inference {
     fn catalogue(&self, state: &State) -> Catalogue {
         let providers = state.providers.iter().map(|provider| {
             let available: Vec<_> = self.available_of(state, provider).collect();
-            let source = available.first().and_then(|model| state.key_source(model));
+            let others = self.listed(state, provider, Provider::task_models);
+            let callable = others.iter().position(|(_, is_available)| *is_available);
+            let first =
+                available.first().copied().or_else(|| callable.and_then(|index| provider.task_models().get(index)));
+            let source = first.and_then(|model| state.key_source(model));
             ListedProvider {
                 id: provider.id.clone(),
                 name: provider.name.clone(),
@@ -180,6 +197,7 @@ impl Inference {
                     .is_intended(&provider.id)
                     .then(|| provider.models().iter().map(|model| json!(model)).collect()),
                 available: available.iter().map(|model| model.id.clone()).collect(),
+                others,
             }
         });
         Catalogue { providers: providers.collect() }

@@ -11,7 +11,7 @@ use picket_image::ZoneHandle;
 use picket_image::link::Link;
 use picket_image::process::{Command, spawn};
 use picket_policy::ZoneId;
-use picket_sandbox::{Access, Home, Limits, Mount, Sandbox, ZoneSpec};
+use picket_sandbox::{Access, Home, Limits, Mount, Sandbox, Sight, ZoneSpec};
 use tokio::io::AsyncReadExt;
 use uuid::Uuid;
 
@@ -31,9 +31,16 @@ pub fn plant_variable() -> anyhow::Result<String> {
     Err(again.args(env::args_os().skip(1)).env(VARIABLE, Uuid::new_v4().to_string()).exec()).context("cannot restart")
 }
 
-/// `workspace` is mounted too, so that an engine which cannot see it is found out.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    pub sight: Sight,
+    pub is_cluster: bool,
+}
+
+/// `workspace` is mounted too where that copies nothing, so that an engine which cannot mount it is found out.
 pub async fn run(
     sandbox: &Sandbox,
+    Reach { sight, is_cluster }: Reach,
     state: &Path,
     workspace: Option<&Path>,
     secret: &str,
@@ -47,7 +54,7 @@ pub async fn run(
     let port = server.local_addr()?.port().to_string();
 
     let mut spec = ZoneSpec::new(ZoneId::TOOLS, Home::Ephemeral);
-    for path in workspace.into_iter().chain([shown.as_path()]) {
+    for path in workspace.filter(|_| sight == Sight::Near).into_iter().chain([shown.as_path()]) {
         spec.mounts.push(Mount::following(path, Access::Read)?);
     }
     let zone = sandbox.start(spec, Vec::new());
@@ -55,7 +62,7 @@ pub async fn run(
     let (shown_path, canary) = (shown.to_string_lossy(), canary.to_string_lossy());
 
     let read = bash(&link, r#"cat "$1" "$2"; echo changed >> "$1""#, &[&shown_path, &canary]).await?;
-    let variables = bash(&link, "env; cat /proc/[0-9]*/environ", &[]).await?;
+    let variables = bash(&link, "env; cat /proc/[0-9]*/environ; ls /var/run/secrets/*/*", &[]).await?;
     let network = bash(&link, r#"echo hello > "/dev/tcp/127.0.0.1/$1"; wc -l < /proc/net/route"#, &[&port]).await?;
     let status = bash(&link, "cat /proc/self/status; grep ' / ' /proc/mounts", &[]).await?;
     let has = |field: &str, value: &str| status.lines().any(|line| line.split_whitespace().eq([field, value]));
@@ -74,13 +81,17 @@ pub async fn run(
         ),
         check(
             "variables",
-            variables.contains("PICKET_ZONE=tools") && !variables.contains(secret),
-            "a zone has its own variables, and not one planted on the host",
+            variables.contains("PICKET_ZONE=tools") && !variables.contains(secret) && !variables.contains("\ntoken\n"),
+            "a zone has its own variables, not one planted on the host, and no token of a cluster's",
         ),
         check(
             "network",
-            server.accept().is_err() && matches!(network.trim(), "0" | "1"),
-            "a zone has no route, and cannot reach a server on the host's loopback",
+            // No pod gets this far unless it has shown that.
+            server.accept().is_err() && (is_cluster || matches!(network.trim(), "0" | "1")),
+            match is_cluster {
+                true => "a pod cannot reach the cluster's API, its node, another pod or the host's loopback",
+                false => "a zone has no route, and cannot reach a server on the host's loopback",
+            },
         ),
         check(
             "privileges",
@@ -97,18 +108,18 @@ pub async fn run(
     ])
 }
 
-async fn limits(link: &Link, Limits { memory, cpus, pids }: Limits) -> anyhow::Result<Check> {
-    let script = "cd /sys/fs/cgroup && cat memory.max memory/memory.limit_in_bytes pids.max pids/pids.max";
+async fn limits(link: &Link, asked: Limits) -> anyhow::Result<Check> {
+    let script = "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes; \
+                  { cat pids.max pids/pids.max; ulimit -u; } | grep '[0-9]' | sort -n | head -1";
     let found: Vec<u64> = bash(link, script, &[]).await?.lines().filter_map(|line| line.parse().ok()).collect();
-    let asked = format!("{} MiB, {cpus} CPUs and {pids} processes", memory >> 20);
-    Ok(match found[..] {
-        [most_memory, most_pids] if most_memory <= memory && most_pids <= u64::from(pids) => {
+    Ok(match (&found[..], asked.memory, asked.pids) {
+        (&[most_memory, most_pids], Some(memory), Some(pids)) if most_memory <= memory && most_pids <= pids.into() => {
             Check::new("limits", State::Ok, format!("each zone has {asked}"))
         }
         _ => Check::new(
             "limits",
             State::Warning,
-            format!("a zone does not see its limits of {asked}. A rootless engine needs cgroup v2 with delegation"),
+            "a zone sees no limit on its memory or its processes. A rootless engine needs cgroup v2 with delegation",
         ),
     })
 }

@@ -4,6 +4,7 @@ mod canaries;
 
 use std::env;
 use std::fmt::Display;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -12,13 +13,14 @@ use picket_agent::settings::SettingsStore;
 use picket_policy::Policy;
 use picket_run::layers::Layers;
 use picket_sandbox::workspace::Workspace;
-use picket_sandbox::{Docker, Engine, Sandbox, Settings};
+use picket_sandbox::{Engine, Finding, Sandbox, Settings, Sight};
 use picket_trust::keyring::Keyring;
 use picket_trust::live::Live;
 use picket_trust::paths::Paths;
 use serde::Serialize;
 use serde_json::json;
 
+use self::canaries::Reach;
 use super::image;
 use crate::console::Console;
 use crate::input::current_folder;
@@ -82,8 +84,8 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     report.note("keyring", State::Warning, keyring.map(|()| ((), "it answers".to_owned())));
 
     let proved = async {
-        let sandbox = open_sandbox(&mut report, paths, &policy).await?;
-        let checks = canaries::run(&sandbox, &paths.state(), usable, &canary).await;
+        let (sandbox, reach) = open_sandbox(&mut report, paths, &policy, root).await?;
+        let checks = canaries::run(&sandbox, reach, &paths.state(), usable, &canary).await;
         let closed = sandbox.close().await;
         Some(checks.and_then(|checks| Ok(closed.map(|()| checks)?)))
     };
@@ -139,17 +141,29 @@ fn check_configuration(report: &mut Report, paths: &Paths, workspace: &Workspace
     policy
 }
 
-async fn open_sandbox(report: &mut Report, paths: &Paths, policy: &Policy) -> Option<Sandbox> {
+async fn open_sandbox(report: &mut Report, paths: &Paths, policy: &Policy, root: &Path) -> Option<(Sandbox, Reach)> {
     let engine = async {
-        let engine = Engine::connect(paths)?;
-        anyhow::Ok(((), format!("{} at {}", engine.version().await?, engine.host())))
+        let engine = Engine::connect(paths, &policy.sandbox).await?;
+        let (detail, findings) =
+            (format!("{} at {}", engine.version().await?, engine.host()), engine.findings().await?);
+        anyhow::Ok(((engine, findings), detail))
     };
-    report.note("engine", State::Failed, engine.await)?;
+    let (engine, findings) = report.note("engine", State::Failed, engine.await)?;
+    for Finding { name, holds, is_vital, detail } in findings {
+        let bad = if is_vital { State::Failed } else { State::Warning };
+        report.0.push(Check::new(name, if holds { State::Ok } else { bad }, detail));
+    }
     let sandbox = async {
-        let (user, program) = (Arc::new(Console::never_asking()), env::current_exe()?);
-        let sandbox = Sandbox::new(Docker::open(Settings { paths, policy: &policy.sandbox, program }).await?, user);
+        let (user, program, policy) = (Arc::new(Console::never_asking()), env::current_exe()?, &policy.sandbox);
+        let sight = engine.sight(paths, policy, root).await?;
+        let sandbox =
+            Sandbox::new(engine.open(Settings { paths, policy, program, sight, is_ephemeral: false }).await?, user);
         let detail = image::describe(sandbox.backend().image());
-        anyhow::Ok((sandbox, detail))
+        anyhow::Ok(((sandbox, Reach { sight, is_cluster: engine.is_cluster() }), detail))
     };
-    report.note("image", State::Failed, sandbox.await)
+    let (sandbox, reach) = report.note("image", State::Failed, sandbox.await)?;
+    if reach.sight == Sight::Far {
+        report.0.push(Check::new("sight", State::Ok, "the engine cannot see your files, so runs are staged"));
+    }
+    Some((sandbox, reach))
 }

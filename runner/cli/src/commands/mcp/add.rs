@@ -52,8 +52,12 @@ pub struct Add {
     /// The name to register under
     #[arg(long, value_name = "NAME", requires = "url")]
     oauth_client_name: Option<String>,
-    #[arg(long, hide = true, value_parser = ["auto", "dcr"])]
+    /// Whether to register a client (dcr) or to use a client ID metadata document (cimd)
+    #[arg(long, value_name = "MODE", requires = "url", value_parser = ["auto", "dcr", "cimd"])]
     oauth_client_registration: Option<String>,
+    /// A client ID metadata document that you host
+    #[arg(long, value_name = "URL", requires = "url")]
+    oauth_client_metadata_url: Option<Url>,
     /// How the model reaches its tools [default: codemode]
     #[arg(long, value_parser = ["codemode", "deferred", "direct", "hidden"])]
     exposure: Option<String>,
@@ -105,6 +109,7 @@ impl Add {
                 "callbackPort": self.oauth_callback_port,
                 "clientName": self.oauth_client_name,
                 "clientRegistration": self.oauth_client_registration,
+                "clientMetadataUrl": self.oauth_client_metadata_url,
             })),
             "exposure": self.exposure,
             "description": self.description,

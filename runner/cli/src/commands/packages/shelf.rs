@@ -11,7 +11,7 @@ use picket_policy::{Policy, Table};
 use picket_run::layers::Layers;
 use picket_run::{Reviewed, Run};
 use picket_sandbox::workspace::Workspace;
-use picket_trust::files::Beneath;
+use picket_trust::files::{Beneath, relative_to};
 use picket_trust::paths::Paths;
 use picket_trust::project::Resources;
 use serde::Serialize;
@@ -172,9 +172,7 @@ impl Shelf {
             "a project cannot name {}, outside its workspace",
             path.display()
         );
-        let shared = self.base.iter().zip(&real).take_while(|(one, other)| one == other).count();
-        let relative: PathBuf =
-            self.base.iter().skip(shared).map(|_| "..".as_ref()).chain(real.iter().skip(shared)).collect();
+        let relative = relative_to(&self.base, &real);
         Ok(Path::new(if relative.starts_with("..") { "" } else { "." }).join(relative).to_string_lossy().into_owned())
     }
 

@@ -1,6 +1,6 @@
 //! `pi sandbox`: the containers and homes of zones.
 
-mod setup;
+pub mod setup;
 mod shell;
 mod terminal;
 
@@ -73,8 +73,12 @@ pub async fn run(Args { action, format }: Args, paths: &Paths) -> anyhow::Result
     Ok(ExitCode::SUCCESS)
 }
 
+async fn engine(paths: &Paths) -> anyhow::Result<Engine> {
+    Ok(Engine::connect(paths, &super::image::policy_here(paths)?.sandbox).await?)
+}
+
 async fn list(paths: &Paths, format: Format) -> anyhow::Result<()> {
-    let containers = runs::containers(&Engine::connect(paths)?, paths).await?;
+    let containers = runs::containers(&engine(paths).await?, paths).await?;
     let homes = homes::list(paths)?;
     format.report(&json!({ "containers": containers, "homes": homes }), || {
         let container = |it: &runs::Listed| {
@@ -108,10 +112,11 @@ fn copy_in(paths: &Paths, zone: ZoneId, path: &Path, replace: bool, format: Form
 }
 
 async fn free(paths: &Paths, extent: Extent, format: Format) -> anyhow::Result<()> {
-    let pruned = prune(&Engine::connect(paths)?, paths, extent).await?;
+    let pruned = prune(&engine(paths).await?, paths, extent).await?;
     format.report(&pruned, || {
         let folders = pruned.folders.iter().map(|folder| folder.display().to_string());
-        let removed: Vec<_> = pruned.containers.iter().chain(&pruned.images).cloned().chain(folders).collect();
+        let removed: Vec<_> =
+            pruned.containers.iter().chain(&pruned.images).chain(&pruned.volumes).cloned().chain(folders).collect();
         removed.iter().for_each(|name| output::line(format!("Removed {name}")));
         if pruned.live_runs > 0 {
             output::line("Homes and caches were left alone, because pi is running.");

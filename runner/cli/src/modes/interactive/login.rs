@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use async_trait::async_trait;
 use picket_agent::Agent;
 use picket_agent::inference::{KeySource, LoginError, LoginUi, ProviderStatus};
+use picket_models::llama::PROVIDER as LLAMA;
+use picket_models::registry::why_refused;
 use picket_trust::keyring::Keyring;
 use picket_trust::paths::Paths;
 use picket_tui::{Interface, Row};
@@ -39,8 +41,14 @@ async fn choose(
 pub(super) async fn log_in(name: &str, ui: &Interface, agent: &Agent, paths: &Paths) -> anyhow::Result<()> {
     let inference = agent.parts().inference.clone();
     let mut providers = inference.providers();
-    providers.retain(|provider| provider.oauth || provider.origin.is_some());
+    providers.retain(|provider| provider.oauth || provider.origin.is_some() || provider.id == LLAMA);
+    if let Some(why) = why_refused(name).filter(|_| providers.iter().all(|provider| provider.id != name)) {
+        bail!(why);
+    }
     let Some(provider) = choose(name, "Log in", providers, ui).await? else { return Ok(()) };
+    if provider.id == LLAMA {
+        return super::llama::connect(ui, agent).await.map(drop);
+    }
     if let Err(error) = Keyring::new(paths).check().await {
         return Err(without_keyring(error, Some(provider)));
     }

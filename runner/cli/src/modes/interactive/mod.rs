@@ -2,9 +2,11 @@
 
 mod allow;
 mod changes;
+mod llama;
 mod login;
 mod mcp;
 mod overview;
+mod welcome;
 
 use std::convert::Infallible;
 use std::process::ExitCode;
@@ -18,16 +20,15 @@ use picket_agent::settings::SettingsStore;
 use picket_agent::{Agent, Prompt};
 use picket_changes::Direction;
 use picket_policy::Level;
-use picket_run::{Front, ImageOffer, Run};
-use picket_sandbox::{Engine, ImageSpec, SandboxError};
+use picket_run::{Front, Run};
 use picket_trust::paths::Paths;
 use picket_trust::user::Topic;
 use picket_trust::view::View;
 use picket_tui::{CommandError, Interface, Posture, StationCommand};
 
+use self::welcome::{Builder, Welcome};
 use crate::arguments::RunFlags;
 use crate::commands::trust;
-use crate::console::agrees_to_build;
 use crate::ending::End;
 use crate::input::current_folder;
 use crate::invocation::{Invocation, sessions};
@@ -39,16 +40,18 @@ const FAREWELL: Duration = Duration::from_secs(5);
 pub async fn run(flags: RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> {
     let settings = SettingsStore::load(paths, None)?;
     flags.display.lay_over(&settings)?;
+    picket_tui::learn_background(&settings.get());
     let ui = Interface::start(paths).context("cannot take over the terminal")?;
     ui.apply(settings.get()).await;
-    let front = Front { user: Arc::new(ui.clone()), ui: Arc::new(ui.clone()), images: Arc::new(Builder(ui.clone())) };
+    let front = Front { user: Arc::new(ui.clone()), ui: Arc::new(ui.clone()), images: Arc::new(Builder::new(&ui)) };
     let invocation = Invocation::new(paths, flags, front);
+    let welcome = Welcome::new(&ui, &invocation);
     invocation
         .conclude(async {
             let opened = tokio::select! {
                 biased;
                 () = ui.quit_requested() => Ok(None),
-                opened = open(&ui, &invocation) => opened,
+                opened = open(&ui, &invocation, &welcome) => opened,
             };
             let (agent, prompts) = match opened {
                 Ok(Some(opened)) => opened,
@@ -59,7 +62,7 @@ pub async fn run(flags: RunFlags, paths: &Paths) -> anyhow::Result<ExitCode> {
             };
             let station = Arc::new(Station { run: invocation.run.clone(), ui: ui.clone() });
             let served = tokio::select! {
-                served = ui.run(&agent, station, prompts) => served,
+                served = ui.run(&agent, station, Box::pin(welcome.after_start(&agent)), prompts) => served,
                 never = keep_to_time(&invocation.run, &agent) => match never {},
             };
             let code = ui.close().await;
@@ -94,7 +97,12 @@ async fn keep_to_time(run: &Run, agent: &Agent) -> Infallible {
 }
 
 /// `None` when the user chose no session to resume.
-async fn open(ui: &Interface, invocation: &Arc<Invocation>) -> anyhow::Result<Option<(Agent, Vec<Prompt>)>> {
+async fn open(
+    ui: &Interface,
+    invocation: &Arc<Invocation>,
+    welcome: &Welcome<'_>,
+) -> anyhow::Result<Option<(Agent, Vec<Prompt>)>> {
+    Box::pin(welcome.before_start()).await;
     let Some(session) = session(ui, invocation).await? else { return Ok(None) };
     let _progress = ui.progress("Starting");
     let (agent, site) = invocation.open(session).await?;
@@ -115,20 +123,6 @@ async fn session(ui: &Interface, invocation: &Invocation) -> anyhow::Result<Opti
             Ok(Some(store.fork_file(&file, &cwd, None)?))
         }
         outcome => Ok(outcome.map(|()| Some(session))?),
-    }
-}
-
-struct Builder(Interface);
-
-#[async_trait]
-impl ImageOffer for Builder {
-    async fn offer(&self, engine: &Engine, paths: &Paths, image: &ImageSpec) -> Result<bool, SandboxError> {
-        let agreed = agrees_to_build(&self.0).await;
-        if agreed {
-            let progress = self.0.progress("Building the sandbox image");
-            engine.build_image(paths, image, &|line| progress.line(line)).await?;
-        }
-        Ok(agreed)
     }
 }
 
@@ -164,10 +158,15 @@ impl picket_tui::Station for Station {
                 Ok(())
             }
             StationCommand::Mcp => mcp::manage(argument, ui, agent, &run.paths).await,
+            StationCommand::Llama => llama::manage(ui, agent).await,
             StationCommand::Allow => allow::allow(argument, ui, run, &site, agent).await,
             StationCommand::Changes => changes::review(argument, ui, &site, agent, &run.paths).await,
             StationCommand::Undo => changes::turn(Direction::Undo, ui, &site, agent, &run.paths),
             StationCommand::Redo => changes::turn(Direction::Redo, ui, &site, agent, &run.paths),
+            StationCommand::Changelog => {
+                welcome::changelog::show_all(ui);
+                Ok(())
+            }
             StationCommand::Audit => overview::audit(argument, ui, run).await,
         };
         Ok(outcome.map_err(|error| format!("{error:#}"))?)

@@ -1,6 +1,5 @@
 //! What the bar, `/sandbox` and `/audit` say about the run.
 
-use bytesize::ByteSize;
 use picket_policy::{Policy, Unlisted};
 use picket_run::{Run, Site};
 use picket_sandbox::egress::PROXY_PORT;
@@ -38,12 +37,7 @@ pub(super) async fn sandbox(site: &Site) -> String {
     let (plan, limits) = (site.plan(), sandbox.backend().limits());
     let mut lines = vec![
         format!("Image: {}", sandbox.backend().image().name),
-        format!(
-            "Limits of each zone: {} of memory, {} CPUs, {} processes",
-            ByteSize(limits.memory),
-            limits.cpus,
-            limits.pids
-        ),
+        format!("Limits of each zone: {limits}"),
         format!("Network: {}", network(plan.policy())),
     ];
     let rules = plan.policy().entries().into_iter().filter(|entry| {

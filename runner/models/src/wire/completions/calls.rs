@@ -18,6 +18,8 @@ struct Growing {
     index: Option<usize>,
     /// The arguments that came before the name.
     early: String,
+    /// Whether it is a grammar's plain text, which streams as the JSON of the tool's one parameter.
+    is_text: bool,
 }
 
 struct Piece<'a> {
@@ -59,6 +61,30 @@ impl Calls {
             Some(index) => draft.append(index, piece.arguments),
             None => growing.early.push_str(piece.arguments),
         }
+    }
+
+    /// `custom` has the name and the text.
+    pub fn add_text(&mut self, call: &Value, custom: &Value, draft: &mut Draft) {
+        let (position, name) = (call["index"].as_u64(), custom["name"].text());
+        if !name.is_empty() {
+            let id = call["id"].text();
+            let index = draft.open_text_call(id, name);
+            self.0.push(Growing {
+                position,
+                id: id.to_owned(),
+                index: Some(index),
+                is_text: true,
+                ..Growing::default()
+            });
+        }
+        if let Some(index) = self.0.iter().rfind(|it| it.is_text && it.position == position).and_then(|it| it.index) {
+            draft.append_escaped(index, custom["input"].text());
+        }
+    }
+
+    pub fn close_texts(&mut self, draft: &mut Draft) {
+        let open = self.0.iter_mut().filter_map(|it| it.index.filter(|_| std::mem::take(&mut it.is_text)));
+        open.for_each(|index| draft.append(index, "\"}"));
     }
 
     pub fn has_nameless(&self) -> bool {

@@ -22,9 +22,7 @@ pub(super) fn encode(call: &Call, headers: &mut Headers) -> Value {
     call.session_affinity(headers, false, &["session_id", "x-client-request-id", "x-session-affinity"]);
 
     let mut messages = messages(call, &dialect);
-    let strict = model.flag("supportsStrictMode", false).then_some(false);
-    let tool = |tool: &Tool| object! {"type": "function", "function": tool.function(strict)};
-    let mut tools: Vec<Value> = transcript.tools.iter().map(tool).collect();
+    let mut tools: Vec<Value> = transcript.tools.iter().map(|it| tool(call, it)).collect();
     if let Some(marker) = call.cache_control().filter(|_| dialect.marks_cache) {
         mark_cache(&marker, &mut messages, &mut tools);
     }
@@ -59,6 +57,16 @@ pub(super) fn encode(call: &Call, headers: &mut Headers) -> Value {
     body
 }
 
+fn tool(call: &Call, tool: &Tool) -> Value {
+    if let Some((format, _)) = tool.grammar(call.model) {
+        let grammar = object! {"syntax": format["syntax"].clone(), "definition": format["definition"].clone()};
+        let format = object! {"type": "grammar", "grammar": grammar};
+        let custom = object! {"name": tool.name.as_str(), "description": tool.description.as_str(), "format": format};
+        return object! {"type": "custom", "custom": custom};
+    }
+    object! {"type": "function", "function": tool.function(call.model.flag("supportsStrictMode", false))}
+}
+
 fn text(text: &str) -> Value {
     object! {"type": "text", "text": text}
 }
@@ -70,8 +78,8 @@ fn image(image: &ImageContent) -> Value {
 fn messages(call: &Call, dialect: &Dialect) -> Vec<Value> {
     let Call { model, transcript, .. } = call;
     let mut messages = Vec::with_capacity(transcript.turns.len() + 1);
+    let role = if model.reasoning && dialect.has_developer_role { "developer" } else { "system" };
     if !transcript.system.is_empty() {
-        let role = if model.reasoning && dialect.has_developer_role { "developer" } else { "system" };
         messages.push(object! {"role": role, "content": transcript.system.as_str()});
     }
     let user = |messages: &mut Vec<Value>, content: Vec<Value>| {
@@ -84,6 +92,11 @@ fn messages(call: &Call, dialect: &Dialect) -> Vec<Value> {
     for turn in &transcript.turns {
         match turn {
             Turn::User(parts) => user(&mut messages, Part::encode(parts, text, image)),
+            Turn::System { text, tools } => {
+                let tools: Vec<_> = tools.iter().map(|it| tool(call, it)).collect();
+                messages.extend((!tools.is_empty()).then(|| object! {"role": "system", "tools": tools}));
+                messages.extend((!text.is_empty()).then(|| object! {"role": role, "content": text.as_str()}));
+            }
             Turn::Assistant(said) => messages.push(assistant(call, dialect, said)),
             Turn::Results(outputs) => {
                 messages.extend(outputs.iter().map(|output| result(call, output)));
@@ -107,7 +120,7 @@ fn result(call: &Call, output: &ToolOutput) -> Value {
 }
 
 fn assistant(call: &Call, dialect: &Dialect, said: &[Said]) -> Value {
-    let model = call.model;
+    let (model, grammars) = (call.model, &call.grammars);
     let (mut content, mut thoughts, mut calls, mut signature) = (String::new(), Vec::new(), Vec::new(), "");
     for said in said {
         match said {
@@ -115,6 +128,11 @@ fn assistant(call: &Call, dialect: &Dialect, said: &[Said]) -> Value {
             Said::Thinking(block) => {
                 thoughts.push(block.thinking.as_str());
                 signature = block.thinking_signature.as_deref().unwrap_or(signature);
+            }
+            Said::Call { id, call, .. } if let Some(parameter) = grammars.get(&call.name) => {
+                let custom =
+                    object! {"name": call.name.as_str(), "input": call.input()[parameter].as_str().unwrap_or_default()};
+                calls.push(object! {"id": &**id, "type": "custom", "custom": custom});
             }
             Said::Call { id, call, .. } => {
                 let function = object! {"name": call.name.as_str(), "arguments": call.input().to_string()};

@@ -51,7 +51,10 @@ impl Decoder for Reader {
             for open in [&mut self.thinking, &mut self.text] {
                 open.take_if(|_| self.is_sequential).into_iter().for_each(|index| draft.close(index));
             }
-            self.calls.add(call, &call["function"], draft);
+            match call["custom"].is_object() && call["function"].is_null() {
+                true => self.calls.add_text(call, &call["custom"], draft),
+                false => self.calls.add(call, &call["function"], draft),
+            }
         }
         self.calls.add(&Value::Null, &delta["function_call"], draft);
         if let Some(native) = choice["native_finish_reason"].as_str() {
@@ -75,6 +78,7 @@ impl Decoder for Reader {
         if self.lacks_finish_reason && !draft.has_stopped() {
             draft.stop("", Some(StopReason::Stop));
         }
+        self.calls.close_texts(draft);
         if self.calls.has_nameless() {
             draft.stop("malformed tool call, which has no name", None);
         } else if self.native_reason.starts_with("malformed") && draft.is_blank() {

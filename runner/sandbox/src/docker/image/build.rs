@@ -1,4 +1,5 @@
-//! Builds the image with the classic builder, which every engine has.
+//! Builds the image with the classic builder. Docker has deprecated it, but it is the only one that Podman's API has
+//! too, and BuildKit would need a gRPC session.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -8,9 +9,8 @@ use picket_image::embedded;
 use picket_trust::paths::Paths;
 
 use super::{Image, ImageSpec, RECIPE_LABEL, context, split_name, tag_for};
-use crate::docker::address::variable;
-use crate::docker::engine::message_of;
-use crate::{Engine, SandboxError};
+use crate::SandboxError;
+use crate::docker::{Docker, credentials, message_of, variable};
 
 /// A Debian made on this machine, for hosts that reach no image registry.
 const LOCAL_DEBIAN: &str = "picket-base";
@@ -23,7 +23,7 @@ const WITH_PACKAGES: &str = "ARG BASE\nFROM $BASE\nARG PACKAGES\nRUN apt-get upd
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $PACKAGES \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb\n";
 
-impl Engine {
+impl Docker {
     /// Builds what is missing of the image. `progress` gets each line of the build's log.
     pub async fn build_image(
         &self,
@@ -51,7 +51,7 @@ impl Engine {
     ) -> Result<Image, SandboxError> {
         let recipe = embedded::recipe();
         let base = match base {
-            Some(name) => Some(self.fetch(name, progress).await?),
+            Some(name) => Some(self.fetch(name, paths, progress).await?),
             None => None,
         };
         if let Some(base) = base.as_ref().filter(|base| base.recipe.as_ref() == Some(&recipe.digest)) {
@@ -59,10 +59,11 @@ impl Engine {
         }
         let debian = match self.find(LOCAL_DEBIAN).await? {
             Some(local) => local,
-            None => self.fetch(OFFICIAL_DEBIAN, progress).await?,
+            None => self.fetch(OFFICIAL_DEBIAN, paths, progress).await?,
         };
 
-        let arguments = [("DEBIAN", debian.id.clone()), ("BASE", base.as_ref().unwrap_or(&debian).id.clone())];
+        let base_id = base.as_ref().unwrap_or(&debian).id.clone();
+        let arguments = [("DEBIAN", debian.id), ("BASE", base_id), ("RECIPE", recipe.digest.clone())];
         self.build(&tag_for(&recipe.digest, base.as_ref()), context::archive(&recipe, paths)?, arguments, progress)
             .await
     }
@@ -71,13 +72,13 @@ impl Engine {
         &self,
         tag: &str,
         context: Vec<u8>,
-        own: [(&str, String); 2],
+        own: impl IntoIterator<Item = (&str, String)>,
         progress: &(dyn Fn(&str) + Sync),
     ) -> Result<Image, SandboxError> {
         let (mut arguments, recipe) = (proxies(), embedded::recipe());
         // A proxy may be on the host's loopback, and an engine with no bridge gives a build no other way out.
         let on_host = !arguments.is_empty() || self.api.inspect_network("bridge", None).await.is_err();
-        arguments.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        arguments.extend(own.into_iter().map(|(name, value)| (name.to_owned(), value)));
         let mut options = BuildImageOptionsBuilder::new()
             .t(tag)
             .buildargs(&arguments)
@@ -107,17 +108,19 @@ impl Engine {
     }
 
     /// An image, pulled first if the engine lacks it.
-    async fn fetch(&self, name: &str, progress: &(dyn Fn(&str) + Sync)) -> Result<Image, SandboxError> {
+    async fn fetch(&self, name: &str, paths: &Paths, progress: &(dyn Fn(&str) + Sync)) -> Result<Image, SandboxError> {
         if let Some(image) = self.find(name).await? {
             return Ok(image);
         }
         let (repository, tag) = split_name(name);
         let options = CreateImageOptionsBuilder::new().from_image(repository).tag(tag).build();
-        let pulled = self.api.create_image(Some(options), None, None).try_for_each(async |step| {
+        let failed = |cause| SandboxError::Pull { name: name.to_owned(), cause };
+        let login = credentials::of(name, paths).await.map_err(|error| failed(error.to_string()))?;
+        let pulled = self.api.create_image(Some(options), None, login).try_for_each(async |step| {
             progress(&format!("{name}: {}", step.status.unwrap_or_default()));
             Ok(())
         });
-        pulled.await.map_err(|error| SandboxError::Pull { name: name.to_owned(), cause: message_of(error) })?;
+        pulled.await.map_err(|error| failed(message_of(error)))?;
         self.require(name).await
     }
 }

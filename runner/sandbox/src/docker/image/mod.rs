@@ -5,13 +5,13 @@ mod context;
 
 use std::collections::BTreeSet;
 
-use bollard::query_parameters::{ListImagesOptionsBuilder, TagImageOptionsBuilder};
+use bollard::query_parameters::{ListImagesOptionsBuilder, RemoveImageOptions, TagImageOptionsBuilder};
 use picket_image::embedded;
 use picket_policy::SandboxPolicy;
 use sha2::{Digest, Sha256};
 
-use crate::docker::engine::is_not_found;
-use crate::{Engine, Image, SandboxError};
+use super::{Docker, is_not_found};
+use crate::{Image, SandboxError};
 pub use context::npm_registries;
 
 const REPOSITORY: &str = "picket-sandbox";
@@ -41,7 +41,7 @@ impl ImageSpec {
     }
 }
 
-impl Engine {
+impl Docker {
     /// Fails with [`SandboxError::ImageMissing`] until it is built.
     pub async fn image(&self, wanted: &ImageSpec) -> Result<Image, SandboxError> {
         let image = self.runtime_image(wanted.base.as_deref()).await?;
@@ -71,15 +71,22 @@ impl Engine {
         self.api.tag_image(&image.id, Some(options)).await.map_err(self.failed("tag the image"))
     }
 
-    /// The images that other recipes built, which this version of Picket does not use.
-    pub async fn outdated_images(&self) -> Result<Vec<String>, SandboxError> {
+    /// Removes the images that other recipes built, which this version of Picket does not use, and names them.
+    pub async fn remove_outdated_images(&self) -> Result<Vec<String>, SandboxError> {
         let filters = [("label", vec![RECIPE_LABEL])].into();
         let options = ListImagesOptionsBuilder::new().filters(&filters).build();
         let mut images = self.api.list_images(Some(options)).await.map_err(self.failed("list images"))?;
         let recipe = embedded::recipe().digest;
         images.retain(|image| image.labels.get(RECIPE_LABEL) != Some(&recipe));
         let ours = |name: &String| split_name(name).0.rsplit('/').next() == Some(REPOSITORY);
-        Ok(images.into_iter().flat_map(|image| image.repo_tags).filter(ours).collect())
+        let mut removed = Vec::new();
+        for name in images.into_iter().flat_map(|image| image.repo_tags).filter(ours) {
+            // The engine refuses one that a container still uses.
+            if self.api.remove_image(&name, None::<RemoveImageOptions>, None).await.is_ok() {
+                removed.push(name);
+            }
+        }
+        Ok(removed)
     }
 
     async fn require(&self, name: &str) -> Result<Image, SandboxError> {

@@ -7,7 +7,7 @@ mod toolchains;
 
 use std::io::Write;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -33,6 +33,8 @@ use crate::output::{self, Format};
 /// Heads each file that is written into the zone's home. One without it is left alone.
 const HEADER: &str = "# Written by `pi sandbox setup`.\n";
 
+const DEVCONTAINERS: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];
+
 #[derive(Default)]
 struct Proposal {
     grants: Vec<Grant>,
@@ -41,58 +43,107 @@ struct Proposal {
     notes: Vec<String>,
 }
 
-pub async fn run(yes: bool, paths: &Paths, format: Format) -> anyhow::Result<()> {
-    let trust = Trust::new(paths, &Audit::new(paths));
-    let place = Place::find(&current_folder()?, paths, &trust)?;
-    place.workspace.check(paths)?;
-    let (root, mut policy) = (place.workspace.root.root(), place.stored_policy(&trust)?.0);
-    let mut proposal = propose(&place, paths).await?;
-    proposal.keep_what_works(&place, &mut policy, paths);
-    let home = Beneath::open(&tools_home(paths, root)?)?;
-    let is_ours = |path: &str, text: &str| match home.read_text(Path::new(path)) {
-        Ok(Some(present)) => present.starts_with(HEADER) && present != format!("{HEADER}{text}"),
-        absent => absent.is_ok(),
-    };
-    proposal.files.retain(|(path, text)| is_ours(path, text));
+/// What a project lacks. Making one changes no policy.
+pub struct Setup {
+    proposal: Proposal,
+    /// With the proposal's grants.
+    policy: Policy,
+    root: PathBuf,
+    home: Beneath,
+    paths: Paths,
+}
 
-    let change = proposal.describe(&user_policy_path(paths));
-    let is_empty = proposal.grants.is_empty() && proposal.files.is_empty();
-    proposal.notes.iter().for_each(output::note);
-    let console = Console::asking();
-    let question = Question {
-        topic: Topic::Sandbox,
-        asker: None,
-        title: "Set the sandbox up like this?".to_owned(),
-        detail: change.clone(),
-        choices: vec!["No".to_owned(), "Yes".to_owned()],
-        safe_choice: 0,
-    };
+pub async fn run(yes: bool, paths: &Paths, format: Format) -> anyhow::Result<()> {
+    let setup = Setup::of(&current_folder()?, paths).await?;
+    setup.notes().iter().for_each(output::note);
+    let (console, is_empty) = (Console::asking(), setup.is_empty());
     let asks = !is_empty && !yes && console.is_present();
-    let is_taken = !is_empty && (yes || console.choose(question).await == Some(1));
+    let is_taken = !is_empty && (yes || setup.is_wanted_by(&console).await);
     if is_taken {
-        // A policy that names an image which cannot be built would stop every run.
-        if proposal.grants.iter().any(|grant| matches!(grant, Grant::Package(_) | Grant::Image(_))) {
-            let (engine, image) = (Engine::connect(paths)?, ImageSpec::of(&policy.sandbox));
-            if let Err(SandboxError::ImageMissing { .. }) = engine.image(&image).await {
-                build_with_progress(&engine, paths, &image).await.context("nothing was changed")?;
-            }
+        if let Some((engine, image)) = setup.missing_image().await? {
+            build_with_progress(&engine, paths, &image).await.context("nothing was changed")?;
         }
-        save_grants(paths, &proposal.grants, Some(root))?;
-        for (path, text) in &proposal.files {
-            write_into(&home, Path::new(path), text)
-                .with_context(|| format!("cannot write ~/{path} in the tools zone"))?;
-        }
+        setup.save()?;
     }
-    let grants: Vec<_> = proposal.grants.iter().map(Grant::to_string).collect();
-    let files: Vec<_> = proposal.files.iter().map(|(path, _)| path).collect();
+    let grants: Vec<_> = setup.proposal.grants.iter().map(Grant::to_string).collect();
+    let files: Vec<_> = setup.proposal.files.iter().map(|(path, _)| path).collect();
     format.report(&json!({ "grants": grants, "files": files, "taken": is_taken }), || {
         let end = match (is_empty, is_taken) {
             (true, _) => "There is nothing to add for this project.",
             (_, true) => "Done. A session that is under way takes it with /reload.",
             (_, false) => "Nothing was changed. To take it: pi sandbox setup --yes",
         };
-        output::line(format!("{}{end}", if asks { "" } else { &change }));
+        output::line(format!("{}{end}", if asks { String::new() } else { setup.change() }));
     })
+}
+
+impl Setup {
+    /// Whether there is a project to propose anything for. Unlike [`Self::of`], this runs no program.
+    pub fn applies_to(root: &Path, cwd: &Path) -> bool {
+        Language::ALL.iter().any(|language| language.project(root, cwd).is_some())
+            || DEVCONTAINERS.iter().any(|name| root.join(name).is_file())
+    }
+
+    pub async fn of(cwd: &Path, paths: &Paths) -> anyhow::Result<Self> {
+        let trust = Trust::new(paths, &Audit::new(paths));
+        let place = Place::find(cwd, paths, &trust)?;
+        place.workspace.check(paths)?;
+        let (root, mut policy) = (place.workspace.root.root().to_owned(), place.stored_policy(&trust)?.0);
+        let mut proposal = propose(&place, paths).await?;
+        proposal.keep_what_works(&place, &mut policy, paths);
+        let home = Beneath::open(&tools_home(paths, &root)?)?;
+        let is_ours = |path: &str, text: &str| match home.read_text(Path::new(path)) {
+            Ok(Some(present)) => present.starts_with(HEADER) && present != format!("{HEADER}{text}"),
+            absent => absent.is_ok(),
+        };
+        proposal.files.retain(|(path, text)| is_ours(path, text));
+        Ok(Self { proposal, policy, root, home, paths: paths.clone() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.proposal.grants.is_empty() && self.proposal.files.is_empty()
+    }
+
+    /// What could not be proposed, and why.
+    pub fn notes(&self) -> &[String] {
+        &self.proposal.notes
+    }
+
+    pub async fn is_wanted_by(&self, user: &dyn User) -> bool {
+        let question = Question {
+            topic: Topic::Sandbox,
+            asker: None,
+            title: "Set the sandbox up like this?".to_owned(),
+            detail: self.change(),
+            choices: vec!["No".to_owned(), "Yes".to_owned()],
+            safe_choice: 0,
+        };
+        user.choose(question).await == Some(1)
+    }
+
+    /// To be built before [`Self::save`]: a policy that names an image which cannot be built would stop every run.
+    pub async fn missing_image(&self) -> Result<Option<(Engine, ImageSpec)>, SandboxError> {
+        if !self.proposal.grants.iter().any(|grant| matches!(grant, Grant::Package(_) | Grant::Image(_))) {
+            return Ok(None);
+        }
+        let sandbox = &self.policy.sandbox;
+        let (engine, image) = (Engine::connect(&self.paths, sandbox).await?, ImageSpec::of(sandbox));
+        let is_missing = matches!(engine.image(&image).await, Err(SandboxError::ImageMissing { .. }));
+        Ok(is_missing.then_some((engine, image)))
+    }
+
+    pub fn save(&self) -> anyhow::Result<()> {
+        save_grants(&self.paths, &self.proposal.grants, Some(&self.root))?;
+        self.proposal.files.iter().try_for_each(|(path, text)| {
+            write_into(&self.home, Path::new(path), text)
+                .with_context(|| format!("cannot write ~/{path} in the tools zone"))?;
+            Ok(picket_sandbox::homes::note_given(self.home.root(), Path::new(path))?)
+        })
+    }
+
+    fn change(&self) -> String {
+        self.proposal.describe(&user_policy_path(&self.paths))
+    }
 }
 
 async fn propose(place: &Place, paths: &Paths) -> anyhow::Result<Proposal> {
@@ -100,10 +151,7 @@ async fn propose(place: &Place, paths: &Paths) -> anyhow::Result<Proposal> {
     let (root, view) = (workspace.root.root(), place.narrow_view()?);
     let image = devcontainer_image(&workspace.root)?;
     for language in Language::ALL {
-        let holds = |folder: &&Path| language.markers().iter().any(|name| folder.join(name).is_file());
-        let Some(folder) = workspace.cwd.ancestors().take_while(|it| it.starts_with(root)).filter(holds).last() else {
-            continue;
-        };
+        let Some(folder) = language.project(root, &workspace.cwd) else { continue };
         if image.is_none() {
             proposal.grants.extend(language.toolchain(&workspace.root, folder, paths).await);
         }
@@ -134,7 +182,7 @@ async fn propose(place: &Place, paths: &Paths) -> anyhow::Result<Proposal> {
 
 /// One that is built from a Dockerfile is not proposed: that would run the project's code with the network.
 fn devcontainer_image(workspace: &Beneath) -> anyhow::Result<Option<String>> {
-    for name in [".devcontainer/devcontainer.json", ".devcontainer.json"] {
+    for name in DEVCONTAINERS {
         let Some(mut text) = workspace.read_text(Path::new(name))? else { continue };
         json_strip_comments::strip(&mut text)?;
         let config: Value = serde_json::from_str(&text).with_context(|| format!("{name} is not JSON"))?;

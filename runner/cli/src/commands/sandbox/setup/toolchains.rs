@@ -25,7 +25,13 @@ pub(super) enum Language {
 impl Language {
     pub const ALL: [Self; 5] = [Self::Rust, Self::Python, Self::Node, Self::Go, Self::Java];
 
-    pub fn markers(self) -> &'static [&'static str] {
+    /// The outermost folder from `root` down to `cwd` that holds a project in this language.
+    pub fn project<'a>(self, root: &Path, cwd: &'a Path) -> Option<&'a Path> {
+        let holds = |folder: &&Path| self.markers().iter().any(|name| folder.join(name).is_file());
+        cwd.ancestors().take_while(|folder| folder.starts_with(root)).filter(holds).last()
+    }
+
+    fn markers(self) -> &'static [&'static str] {
         match self {
             Self::Rust => &["Cargo.toml"],
             Self::Python => &["pyproject.toml", "requirements.txt", "setup.py"],
