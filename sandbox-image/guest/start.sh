@@ -9,6 +9,7 @@ echo
 read -r _ || exit
 
 . /opt/picket/guest/environment.sh
-# The link moves off the standard streams: see pipes.ts.
+# The link moves off the standard streams: see pipes.ts. V8's usual room for young objects would cost a zone of ten
+# packages 40 MB, and save it no time.
 exec /opt/picket/bin/deno run --allow-all --no-config --no-lock --no-prompt --no-remote --quiet --unstable-detect-cjs \
-  --node-modules-dir=manual /opt/picket/guest/main.ts 3<&0 4>&1 </dev/null >&2
+  --v8-flags=--max-semi-space-size=4 --node-modules-dir=manual /opt/picket/guest/main.ts 3<&0 4>&1 </dev/null >&2

@@ -29,7 +29,7 @@ const PACKAGES: [&str; 10] = [
 fn command(agent: Agent, world: &World, more: &[&str]) -> std::process::Command {
     let witness = world.write_agent("witness.ts", include_str!("../extensions/witness.ts")).display().to_string();
     let paths: Vec<_> = PACKAGES.map(installed::package).into_iter().chain([witness]).collect();
-    let flags = paths.iter().flat_map(|path| ["-e", path]).chain(["--model", "witness/one"]);
+    let flags = paths.iter().flat_map(|path| ["-e", path]).chain(["--offline", "--model", "witness/one"]);
     let args: Vec<_> = flags.chain(more.iter().copied()).collect();
     if agent == Agent::Pi { upstream::without_network(world, &args) } else { world.command(&args) }
 }

@@ -9,6 +9,7 @@ mod events;
 mod examples;
 mod faults;
 mod judging;
+mod modules;
 mod packages;
 mod restricted;
 mod zones;

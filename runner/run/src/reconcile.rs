@@ -264,7 +264,9 @@ impl Change<'_> {
             });
         }
         let passed = grants.variables.iter().filter(|name| !self.site.parts.inference.is_key_variable(name));
-        let env = passed.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))).collect();
+        let env = passed.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
+        // As in Pi, extensions learn of `--offline` from the variable.
+        let env = env.chain(self.setting.is_offline().then(|| ("PI_OFFLINE".to_owned(), "1".to_owned()))).collect();
         let zone =
             Arc::new(ground.zone(plan, id, grants, env, self.site.egress.for_zone(id, grants.level, &grants.network)));
         let replaced = self.applied.zones.insert(id, Slot { grants: grants.clone(), zone: zone.clone(), reading });

@@ -7,8 +7,15 @@ type Exports = Record<string | symbol, Foreign>;
 /** A `node:` module. The first use starts Deno's Node layer, which is slow, so the guest imports none ahead of need. */
 export function node(name: string): Foreign {
   const { process } = globalThis as Foreign;
+  hasStarted = true;
   for (const setUp of nodeSetUps.splice(0)) setUp(process);
   return process.getBuiltinModule(name);
+}
+
+let hasStarted = false;
+
+export function hasNodeStarted(): boolean {
+  return hasStarted;
 }
 
 const nodeSetUps: ((process: Foreign) => void)[] = [];

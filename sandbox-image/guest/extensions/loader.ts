@@ -2,6 +2,7 @@
 
 import type { Load, LoadFailure } from "../messages/extension.ts";
 import { createApi } from "./api.ts";
+import { keepBytecode } from "./compiled.ts";
 import { Loaded, startGeneration } from "./generation.ts";
 import { locate, settings } from "./host.ts";
 import { importDefault } from "./modules.ts";
@@ -36,6 +37,7 @@ export async function load(request: Load): Promise<LoadFailure[]> {
     await models.loaded(extension, extension.state === "active");
   }
   generation.isLoading = false;
+  keepBytecode();
   return failures;
 }
 

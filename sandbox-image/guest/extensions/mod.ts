@@ -5,6 +5,7 @@ import { offerCommand } from "../child/serve.ts";
 import type { Requests } from "../messages/extension.ts";
 import { overrideToolFactories } from "./builtins.ts";
 import { deliver } from "./bus.ts";
+import { keepBytecode } from "./compiled.ts";
 import { current } from "./generation.ts";
 import { report, updates } from "./host.ts";
 import { run } from "./jobs.ts";
@@ -48,6 +49,7 @@ export const handlers: Handlers<Requests> = {
       return await run(id, job, controller.signal);
     } finally {
       jobs.delete(id);
+      keepBytecode();
     }
   },
   "extension.abort": ({ id }) => jobs.get(id)?.abort(),

@@ -1,64 +1,82 @@
-// Turns an extension's file into its factory, with jiti, as Pi does.
+// Turns an extension's file into its factory.
 //
-// Starting jiti, and Deno's Node layer under it, takes longer than all the rest of a small extension's load. So a file
-// that imports no other file is compiled by jiti once, and from then on runs from that result without it.
+// Pi does that with jiti, and so does this: jiti compiles, finds packages, and decides what Deno loads by itself. But
+// starting jiti takes longer than all the rest of a small extension's load, and it fails dozens of times before it finds
+// a neighbouring file. So what it has compiled once is linked here.
 
+import { compile, runnable } from "./compiled.ts";
 import { node, requireFromImage, virtualModules } from "./libraries.ts";
+import { Neighbours } from "./neighbours.ts";
 import type { Foreign } from "./types.ts";
-
-const CACHE = "/picket/cache/jiti";
-
-interface Compiled {
-  path: string;
-  source: string;
-  /** Null for a file that needs jiti to run. */
-  code: string | null;
-}
 
 export async function importDefault(file: string): Promise<unknown> {
   const path = Deno.realPathSync(file);
-  const modules = await virtualModules();
-  const jiti = () =>
-    requireFromImage("jiti").createJiti(path, {
-      fsCache: CACHE,
-      moduleCache: false,
-      tryNative: false,
-      virtualModules: modules,
-    });
-
-  const code = path.endsWith(".ts") && cached(path, (source) => {
-    const code: string = jiti().transform({ filename: path, source, ts: true, async: true });
-    return standsAlone(code, modules) ? code : null;
-  });
-  if (!code) return await jiti().import(path, { default: true });
-
-  // On the code's first line, so that a stack trace has the file's own line numbers.
-  const head = "(async function (exports, __filename, __dirname, jitiImport) {";
-  const run = (0, eval)(`${head}${code}\n})\n//# sourceURL=${encodeURI(path)}`);
-  const exports: Foreign = {};
-  await run(exports, path, path.slice(0, path.lastIndexOf("/")), (name: string) => modules[name] ?? node(name));
-  return exports.default;
+  const exports = await new Graph(await virtualModules()).load(path);
+  return exports?.default;
 }
 
-/** Whether compiled code is an ES module that imports only libraries and `node:` modules, and only at its top level. */
-function standsAlone(code: string, modules: Record<string, unknown>): boolean {
-  const isProvided = (name: string) => Object.hasOwn(modules, name) || (name.startsWith("node:") && node(name));
-  const rest = code.replace(/await jitiImport\("([^"]+)"\)/g, (call, name) => isProvided(name) ? "" : call);
-  return code.includes("exports.default") &&
-    !/jitiImport|jitiESMResolve|__JITI|\brequire\s*[(.]|\bmodule\s*[.[]\w/.test(rest);
-}
+/** The modules of one extension. As in Pi, another extension or a reload gets instances of its own. */
+class Graph {
+  /** By real path. jiti reads and writes this too, so no module runs twice. */
+  readonly #modules: Record<string, { exports: Foreign }> = {};
+  readonly #neighbours = new Neighbours();
 
-function cached(path: string, compile: (source: string) => string | null): string | null {
-  const source = Deno.readTextFileSync(path);
-  const file = `${CACHE}/${path.replace(/\W/g, "-").slice(-200)}.json`;
-  try {
-    const known: Compiled = JSON.parse(Deno.readTextFileSync(file));
-    if (known.path === path && known.source === source) return known.code;
-  } catch {
-    // Not there yet, or another run is writing it.
+  constructor(readonly libraries: Record<string, unknown>) {}
+
+  async load(path: string): Promise<Foreign> {
+    if (path in this.#modules) return interop(this.#modules[path].exports);
+    const run = runnable(path);
+    if (!run) return await this.#jiti(path).import(path);
+
+    let made: Foreign;
+    const jiti = () => made ??= this.#jiti(path);
+    const require = new Proxy((name: string) => jiti()(name), { get: (_, key) => jiti()[key] });
+    const folder = path.slice(0, path.lastIndexOf("/"));
+    const module = { id: path, filename: path, path: folder, exports: {}, require, loaded: false };
+    this.#modules[path] = module;
+    const importing = (name: unknown) => this.#import(String(name), folder, jiti);
+    const resolve = (...parts: unknown[]) => jiti().esmResolve(...parts);
+    await run(module.exports, require, module, path, folder, importing, resolve);
+    module.loaded = true;
+    return interop(module.exports);
   }
-  const compiled: Compiled = { path, source, code: compile(source) };
-  Deno.mkdirSync(CACHE, { recursive: true });
-  Deno.writeTextFileSync(file, JSON.stringify(compiled));
-  return compiled.code;
+
+  async #import(name: string, folder: string, jiti: () => Foreign): Promise<Foreign> {
+    if (Object.hasOwn(this.libraries, name)) return interop(this.libraries[name]);
+    const neighbour = this.#neighbours.find(folder, name);
+    if (neighbour) return await this.load(neighbour);
+    const builtin = node(name);
+    if (builtin) return interop(builtin);
+    if (/^(?!file:)\w+:/.test(name)) return await jiti().import(name);
+    const found: string = jiti().esmResolve(name);
+    return await this.load(node("url").fileURLToPath(found));
+  }
+
+  #jiti(path: string): Foreign {
+    const options = { fsCache: false, moduleCache: false, tryNative: false, virtualModules: this.libraries };
+    return requireFromImage("./jiti/dist/jiti.cjs")(path, { ...options, transform: compile }, {
+      parentCache: this.#modules,
+      createRequire: node("module").createRequire,
+      nativeImport: (name: string) => import(name),
+      onError(error: unknown) {
+        throw error;
+      },
+    });
+  }
+}
+
+/** As under jiti, a module with no default export is its own, and a name that it lacks is looked for in the default. */
+function interop(exports: Foreign): Foreign {
+  if (Object(exports) !== exports || exports instanceof Promise) return exports;
+  return new Proxy(exports, {
+    get(_, key) {
+      if (key === "__esModule") return true;
+      if (key !== "default" && key in exports) return exports[key];
+      const main = exports.default;
+      const isWrappedTwice = exports.__esModule && typeof main?.default === "function";
+      if (key === "default") return isWrappedTwice ? main.default : main ?? exports;
+      const value = Object(main) === main && !(main instanceof Promise) ? main[key] : undefined;
+      return typeof value === "function" ? value.bind(main) : value;
+    },
+  });
 }
