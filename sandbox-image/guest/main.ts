@@ -38,5 +38,7 @@ try {
   console.error(error);
 }
 
+// The tools zone has nothing else to do until the model's first answer.
+if (Deno.env.get("PICKET_ZONE") === "tools") void find("process.spawn");
 await serve(find);
 exit(0);

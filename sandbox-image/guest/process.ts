@@ -8,6 +8,7 @@ import type { Command, Exit, Requests, Spill } from "./messages/process.ts";
 const LAUNCH = "/opt/picket/bin/launch";
 /** After the exit, how long a pipe that a background process holds may keep the call waiting. */
 const GRACE_MS = 100;
+const GRACE_TICKS = 10;
 /** After the exit, more than any pipe held at that moment. What follows is a background process's. */
 const GRACE_BYTES = 2 << 20;
 const STDERR_LIMIT = 64 << 10;
@@ -18,6 +19,9 @@ const PATIENCE_TICKS = 100;
 const TICK_MS = 30;
 
 type Sink = (chunk: Uint8Array) => unknown;
+
+// Deno loads its streams at their first use, which would be the first command's.
+void ReadableStream;
 
 export const handlers: Handlers<Requests> = {
   async "process.spawn"({ command, stream: id, errorStream }, signal): Promise<Exit> {
@@ -53,15 +57,16 @@ async function startWithRoom(command: Command): Promise<Deno.ChildProcess> {
       return start(command);
     } catch (error) {
       if (!String(error).includes(NO_ROOM)) throw error;
-      await tick();
+      await pause(TICK_MS);
     }
   }
   console.error("background processes have used up `sandbox.pids`");
   return exit(1);
 }
 
-function tick(): Promise<void> {
-  return new Promise((resolve) => setTimeout(resolve, TICK_MS));
+/** Deno's `setTimeout` would load a part of its Node layer, which takes longer than a short command runs. */
+function pause(ms: number): Promise<unknown> {
+  return new Promise((resolve) => AbortSignal.timeout(ms).addEventListener("abort", resolve));
 }
 
 function start({ program, args, cwd, env, stdin, mergeStderr }: Command): Deno.ChildProcess {
@@ -100,18 +105,18 @@ function forward(pipe: ReadableStream<Uint8Array>, sink: Sink, exited: Promise<u
   let state: "running" | "grace" | "over" = "running";
   let bytesLeft = GRACE_BYTES;
   let sending = false;
-  let timer: ReturnType<typeof setInterval> | undefined;
   const finish = () => {
     state = "over";
-    clearInterval(timer);
     resolve();
   };
-  void exited.then(() => {
+  void exited.then(async () => {
     if (state === "over") return;
     state = "grace";
     // Ticks, not one deadline: a busy machine or a slow host must not cut off what is already in the pipe.
-    let ticks = 10;
-    timer = setInterval(() => !sending && --ticks === 0 && finish(), GRACE_MS / ticks);
+    for (let ticks = 0; ticks < GRACE_TICKS && state === "grace"; ticks += sending ? 0 : 1) {
+      await pause(GRACE_MS / GRACE_TICKS);
+    }
+    finish();
   });
   const take = async (chunk: Uint8Array) => {
     if (state === "over") return;
