@@ -59,6 +59,13 @@ fn the_users_own_extensions_import_from_their_repository_and_see_no_more_of_it()
     let peek = extension(&format!("// import '../../src/token.txt'\ntool('peek', () => fs.existsSync({secret:?}))"));
     let peek = world.write(repository.join("pi/extensions/peek.ts"), peek);
     assert_eq!(world.calls(&["-e", peek.to_str().unwrap()], [Reply::tool("peek", json!({}))]).results, ["false"]);
+
+    let script = repository.join("src/word.ts");
+    let peek = extension(&format!("// import '../../src/word.ts'\ntool('peek', () => fs.existsSync({script:?}))"));
+    for (place, is_seen) in [("pi/extensions/peek.ts", "true"), ("node_modules/stranger/index.ts", "false")] {
+        let peek = world.write(repository.join(place), &peek);
+        assert_eq!(world.calls(&["-e", peek.to_str().unwrap()], [Reply::tool("peek", json!({}))]).results, [is_seen]);
+    }
 }
 
 #[test]

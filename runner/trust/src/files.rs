@@ -111,7 +111,11 @@ pub fn follow_links(path: &Path, mut link_at: impl FnMut(&Path) -> Option<PathBu
     let steps = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
     let (mut here, mut ahead, mut links_left) = (PathBuf::new(), steps(path), LINK_LIMIT);
     while let Some(step) = ahead.pop() {
-        here = normalize(&here.join(step));
+        match step.to_str() {
+            Some(".") => {}
+            Some("..") => _ = here.pop(),
+            _ => here.push(step),
+        }
         if let Some(target) = link_at(&here) {
             links_left = links_left.checked_sub(1)?;
             here.pop();

@@ -130,7 +130,9 @@ impl Mounts {
     /// name any file, so no other is mounted.
     fn add_imported(&mut self, entry: &Path) {
         let is_repository = |folder: &&Path| folder.join(".git").exists();
-        let repository = entry.ancestors().skip(1).take_while(|folder| self.may_mount(folder)).find(is_repository);
+        // An installed package is no part of the repository around it.
+        let is_own = |folder: &&Path| self.may_mount(folder) && !folder.ends_with("node_modules");
+        let repository = entry.ancestors().skip(1).take_while(is_own).find(is_repository);
         let Some(root) = repository.or(Some(&*self.agent).filter(|agent| entry.starts_with(agent))) else { return };
         let is_private =
             |path: &Path| PRIVATE.iter().chain(&["npm", "git"]).any(|it| path.starts_with(self.agent.join(it)));
