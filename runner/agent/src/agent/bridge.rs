@@ -228,18 +228,21 @@ impl Bridge {
             source_info: Value,
         }
         let (parts, loadout) = (self.0.parts(), self.0.loadout());
-        let (tools, sources) = (loadout.all_tools(), parts.extensions.tool_sources());
-        let source = |name: &str| match sources.get(name) {
-            Some(source) => json!(source),
-            None => {
-                json!({ "path": format!("builtin:{name}"), "source": "builtin", "scope": "temporary", "origin": "top-level" })
-            }
-        };
-        let tools = tools.iter().map(|tool| ToolInfo { spec: tool.spec(), source_info: source(&tool.spec().name) });
-        mirror.set("tools", tools.collect::<Vec<_>>());
+        let tools = loadout.all_tools();
+        mirror.set_tools(&tools, || {
+            let sources = parts.extensions.tool_sources();
+            let source = |name: &str| match sources.get(name) {
+                Some(source) => json!(source),
+                None => {
+                    json!({ "path": format!("builtin:{name}"), "source": "builtin", "scope": "temporary", "origin": "top-level" })
+                }
+            };
+            let described = tools.iter().map(|tool| ToolInfo { spec: tool.spec(), source_info: source(&tool.spec().name) });
+            described.collect::<Vec<_>>()
+        });
         mirror.set("commands", loadout.commands());
-        mirror.set("systemPrompt", loadout.system_prompt());
-        mirror.set("promptOptions", loadout.system_prompt_options());
+        let base = loadout.system_prompt_options();
+        mirror.set_prompt(base.clone(), loadout.prompt_options(base));
         let scoped = self.0.selection().scoped_models();
         let scoped = scoped.iter().map(|choice| json!({ "model": choice.model, "thinkingLevel": choice.thinking }));
         mirror.set("scopedModels", scoped.collect::<Vec<_>>());

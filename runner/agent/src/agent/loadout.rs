@@ -134,7 +134,7 @@ impl Loadout {
     pub(super) async fn ready_servers(&self) {
         let servers = self.core.parts().mcp.clone();
         let exposing = |way| servers.enabled().into_iter().filter(move |it| it.definition.config.exposes(way));
-        let direct = join_all(exposing(Exposure::Direct).map(async |server| server.settled().await));
+        let direct = join_all(exposing(Exposure::Direct).map(|server| async move { server.settled().await }));
         tokio::time::timeout(SERVER_PATIENCE, direct).await.ok();
         let mut tools = self.tools.lock();
         let has = |way| exposing(way).any(|server| !matches!(server.state(), State::Failed | State::NeedsAuth));
@@ -188,11 +188,6 @@ impl Loadout {
         commands.chain(templates).chain(skills).collect()
     }
 
-    pub(crate) fn system_prompt(&self) -> String {
-        // Options with a bad section name are refused before they are kept.
-        self.prompt_options().build_text().unwrap_or_default()
-    }
-
     /// What the system prompt is built from, before any `before_agent_start` handler.
     pub(crate) fn system_prompt_options(&self) -> PromptOptions {
         let mut options = self.resources().prompt_options(&self.core.parts().cwd);
@@ -223,8 +218,9 @@ impl Loadout {
         options
     }
 
-    fn prompt_options(&self) -> PromptOptions {
-        let (mut base, changes) = (self.system_prompt_options(), self.changes());
+    /// `base`, with what the tools and the run's handlers have made of it.
+    pub(super) fn prompt_options(&self, mut base: PromptOptions) -> PromptOptions {
+        let changes = self.changes();
         base.selected_tools.retain(|name| !changes.hidden_declarations.contains(name));
         let Some(run) = self.prompting.lock().of_run.clone() else { return base };
         base.tool_snippets.extend(run.tool_snippets);
@@ -262,7 +258,7 @@ impl Loadout {
             active.iter().map(|tool| tool.spec()).filter(|tool| !scripts.withholds(tool)).map(declaration).collect();
         let gone = declared.iter().filter(|tool| !active.contains(tool));
         let update = SystemMessage {
-            sections: diff_sections(&sections, &self.prompt_options().build_sections()?),
+            sections: diff_sections(&sections, &self.prompt_options(self.system_prompt_options()).build_sections()?),
             tools_removed: gone.map(|tool| ToolReference { name: tool.name.clone() }).collect(),
             tools_added: active.into_iter().filter(|tool| !declared.contains(tool)).collect(),
             ..SystemMessage::default()

@@ -1,7 +1,7 @@
 //! Keeps a zone's copy of the state that Pi's synchronous getters read. Only what has changed is sent.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use picket_image::link::Link;
 use picket_image::messages::extension::{MirrorDelta, ZoneCall};
@@ -12,7 +12,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::zone::Attached;
 use super::{Conversation, Extensions};
 use crate::events::Event;
+use crate::resources::PromptOptions;
 use crate::session::Entry;
+use crate::tools::Tool;
 
 /// About how many bytes of entries go in one message.
 const BATCH: usize = 4 << 20;
@@ -45,6 +47,9 @@ impl Depth {
 pub(crate) struct Mirror {
     values: BTreeMap<&'static str, Arc<RawValue>>,
     changed: BTreeMap<&'static str, Arc<RawValue>>,
+    /// What the two largest values were made from. Making them for each job would be most of the host's work.
+    tools: Option<Vec<Weak<dyn Tool>>>,
+    prompt: Option<[PromptOptions; 2]>,
     session: String,
     entries: usize,
 }
@@ -80,6 +85,27 @@ impl Mirror {
             let value = Arc::<RawValue>::from(value);
             self.values.insert(name, value.clone());
             self.changed.insert(name, value);
+        }
+    }
+
+    pub fn set_tools<T: Serialize>(&mut self, tools: &[Arc<dyn Tool>], describe: impl FnOnce() -> T) {
+        let tools: Vec<_> = tools.iter().map(Arc::downgrade).collect();
+        let are_same =
+            |known: &Vec<_>| known.len() == tools.len() && known.iter().zip(&tools).all(|(a, b)| b.ptr_eq(a));
+        if !self.tools.as_ref().is_some_and(are_same) {
+            self.set("tools", describe());
+            self.tools = Some(tools);
+        }
+    }
+
+    /// `base` is what handlers are offered, and `chosen` what the prompt is built from.
+    pub fn set_prompt(&mut self, base: PromptOptions, chosen: PromptOptions) {
+        let options = [base, chosen];
+        if self.prompt.as_ref() != Some(&options) {
+            self.set("promptOptions", &options[0]);
+            // Options with a bad section name are refused before they are kept.
+            self.set("systemPrompt", options[1].build_text().unwrap_or_default());
+            self.prompt = Some(options);
         }
     }
 
