@@ -80,6 +80,19 @@ fn children_and_a_zones_own_calls_spend_the_same_budget() {
 }
 
 #[test]
+fn under_a_cost_limit_a_hook_rewrites_a_request_but_not_its_model() {
+    let world = World::new();
+    let hook = "({ payload }) => ({ ...payload, model: 'dearer', metadata: { user_id: 'hooked' } })";
+    world.write_agent("extensions/a.ts", format!("export default (pi) => pi.on('before_provider_request', {hook})"));
+    for (limit, sent) in [("--max-turns", "dearer"), ("--max-cost", "scripted")] {
+        let model = world.script([Reply::text("ok")]);
+        world.pi(&["-p", "go", limit, "5"]).ok();
+        let body = &model.last_request().body;
+        assert_eq!([&body["model"], &body["metadata"]["user_id"]], [sent, "hooked"]);
+    }
+}
+
+#[test]
 fn a_provider_that_passes_its_request_on_through_the_host_is_counted_once() {
     let world = World::new();
     let model = world.script([Reply::text("ok").usage(100_000, 0)]);

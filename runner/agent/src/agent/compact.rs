@@ -7,7 +7,6 @@ use picket_models::{CacheRetention, Message, Options, Outcome, Request, StopReas
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use super::request::ProviderHooks;
 use super::{Agent, AgentError, Result};
 use crate::compaction::{CompactionResult, Preparation, estimate_all, prompts};
 use crate::events::{CompactionReason, Event, SummarySource};
@@ -103,7 +102,7 @@ impl Agent {
             [SystemMessage::new(prompts::ROLE, Vec::new()).into(), Message::user(request)].map(Arc::new).into();
         let options = Options { cache_retention: Some(CacheRetention::None), ..self.request_options() };
         let model = self.selection().usable_model()?;
-        let hooks = Arc::new(ProviderHooks { rewriters: self.gates(), watchers: None, model: Arc::clone(&model) });
+        let hooks = self.provider_hooks(&model, None);
         let request = Request { model, messages, options, hooks: Some(hooks), cancel: cancel.clone() };
         let mut retries = 0;
         let Outcome { message, failure } = loop {

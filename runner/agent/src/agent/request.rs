@@ -14,6 +14,7 @@ use super::{Agent, Result};
 use crate::events::{Event, Update};
 use crate::extensions::events::Watched;
 use crate::extensions::{Extensions, Hook, LoadoutChanges};
+use crate::inference::billed_as;
 
 const IMAGE_BLOCKED: &str = "[An image is left out here: the images.blockImages setting is on.]";
 
@@ -23,11 +24,7 @@ impl Loop {
         let parts = agent.parts();
         let model = agent.selection().model().ok_or_else(|| parts.inference.no_model())?;
         let options = Options { session_id: Some(agent.session().id().to_owned()), ..agent.request_options() };
-        let hooks = Arc::new(ProviderHooks {
-            rewriters: agent.gates(),
-            watchers: Some(agent.extensions()),
-            model: Arc::clone(&model),
-        });
+        let hooks = agent.provider_hooks(&model, Some(agent.extensions()));
         let messages = agent.as_sent(agent.gates().context(agent.transcript().messages()).await);
         let request = Request { model, messages, options, hooks: Some(hooks), cancel: self.cancel.clone() };
 
@@ -58,6 +55,11 @@ impl Loop {
 impl Agent {
     pub(super) fn request_options(&self) -> Options {
         Options { thinking: self.selection().thinking_level(), ..self.settings().request_options() }
+    }
+
+    pub(super) fn provider_hooks(&self, model: &Arc<Model>, watchers: Option<Extensions>) -> Arc<dyn RequestHooks> {
+        let keeps_price = self.parts().inference.ledger().limits_cost();
+        Arc::new(ProviderHooks { rewriters: self.gates(), watchers, model: Arc::clone(model), keeps_price })
     }
 
     async fn pass_on(&self, event: StreamEvent, partial: &AssistantMessage) {
@@ -127,12 +129,14 @@ fn block_images(message: &mut Arc<Message>) {
     blocks.iter_mut().filter(|block| is_image(block)).for_each(|block| *block = Content::text(IMAGE_BLOCKED));
 }
 
-pub(super) struct ProviderHooks {
+struct ProviderHooks {
     /// They see every request, a summary's and a child's too: one of them may be there to redact it.
-    pub rewriters: Extensions,
+    rewriters: Extensions,
     /// They follow only the session's own answers.
-    pub watchers: Option<Extensions>,
-    pub model: Arc<Model>,
+    watchers: Option<Extensions>,
+    model: Arc<Model>,
+    /// Pi lets a handler name another model, which a cost limit would not notice.
+    keeps_price: bool,
 }
 
 #[async_trait]
@@ -142,7 +146,9 @@ impl RequestHooks for ProviderHooks {
     }
 
     async fn payload(&self, payload: Value) -> Value {
-        self.rewriters.provider_payload(payload).await
+        let original = self.keeps_price.then(|| payload.clone());
+        let rewritten = self.rewriters.provider_payload(payload).await;
+        if let Some(original) = original { billed_as(original, rewritten) } else { rewritten }
     }
 
     async fn response(&self, status: u16, headers: &Headers) {

@@ -8,10 +8,26 @@ use picket_models::{Failure, Model, Prices, Step, Usage};
 use picket_policy::{Budget, Dollars, Period, Source, Sourced};
 use picket_trust::audit::Event;
 use serde::Serialize;
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::Inference;
+
+/// The fields of a request that say what it costs. The budget goes by the model that a call names.
+pub(super) const BILLED_BY: [&str; 5] = ["model", "models", "fallbacks", "stream", "stream_options"];
+
+/// A zone's rewrite of a request's body, with the `original`'s [`BILLED_BY`].
+pub(crate) fn billed_as(original: Value, rewritten: Value) -> Value {
+    let Value::Object(mut rewritten) = rewritten else { return original };
+    for field in BILLED_BY {
+        match original.get(field) {
+            Some(value) => rewritten.insert(field.to_owned(), value.clone()),
+            None => rewritten.shift_remove(field),
+        };
+    }
+    rewritten.into()
+}
 
 /// The limit that was reached.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -101,6 +117,10 @@ impl Ledger {
 
     pub fn limit(&self, limits: &Budget) {
         self.0.send_modify(|book| book.limits = limits.clone());
+    }
+
+    pub(crate) fn limits_cost(&self) -> bool {
+        self.0.borrow().limits.cost.is_some()
     }
 
     /// From the start of the run.

@@ -36,6 +36,7 @@ use picket_trust::paths::Paths;
 use picket_trust::stored;
 
 pub use keys::KeySource;
+pub(crate) use ledger::billed_as;
 use ledger::{Charge, Tab};
 pub use ledger::{Ledger, Spent, Used};
 pub use login::{Imported, LoginError, ProviderStatus};

@@ -16,8 +16,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::hooks::{BILLED_BY, CallBacks};
+use super::hooks::CallBacks;
 use super::{CALL_LIMIT, Peer};
+use crate::inference::ledger::BILLED_BY;
 use crate::inference::{Change, Charge, Inference};
 
 const BYTES_OF_A_TOKEN: u64 = 4;

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::AUTHORIZE_PATIENCE;
+use crate::inference::billed_as;
 
 pub(super) struct CallBacks {
     pub link: Link,
@@ -17,9 +18,6 @@ pub(super) struct CallBacks {
     /// Ends the call when a callback fails: one may be there to redact the payload.
     pub cancel: CancellationToken,
 }
-
-/// The budget and the log go by the model that a call names, so a zone cannot change these fields of its request.
-pub(super) const BILLED_BY: [&str; 5] = ["model", "models", "fallbacks", "stream", "stream_options"];
 
 impl CallBacks {
     async fn run(&self, name: &str, argument: Value) -> Value {
@@ -36,14 +34,7 @@ impl CallBacks {
 impl RequestHooks for CallBacks {
     async fn payload(&self, payload: Value) -> Value {
         let returned = if self.wanted.payload { self.run("onPayload", payload.clone()).await } else { Value::Null };
-        let Value::Object(mut changed) = returned else { return payload };
-        for field in BILLED_BY {
-            match payload.get(field) {
-                Some(original) => changed.insert(field.to_owned(), original.clone()),
-                None => changed.shift_remove(field),
-            };
-        }
-        changed.into()
+        billed_as(payload, returned)
     }
 
     async fn response(&self, status: u16, headers: &Headers) {
