@@ -136,7 +136,7 @@ fn a_new_release_shows_its_changes_once_and_changelog_shows_them_again() {
         let world = welcoming();
         let _model = world.script([]);
         world.write_agent("settings.json", json!({ "collapseChangelog": collapses }).to_string());
-        world.write_agent("picket/welcome.json", r#"{"version": 1, "release": "0.0.0", "agent_folder": true}"#);
+        world.write_agent("picket/welcome.json", include_str!("../samples/welcome.json"));
         let mut terminal = Terminal::ready_at(columns, &world, &[]);
         assert_eq!(shows(&terminal, "after 0.0.0").contains("all keys"), collapses);
         terminal.quit();

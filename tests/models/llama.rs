@@ -77,6 +77,15 @@ fn the_routers_loaded_models_answer_and_decide_with_no_key() {
 }
 
 #[test]
+fn the_stored_sample_of_a_listing_stands_in_for_a_router_that_is_down() {
+    let (mut world, broken) = (World::new(), Server::http(|_| status(503, &[])));
+    world.set_env("LLAMA_BASE_URL", address(&broken));
+    let sample = include_str!("../samples/llama.json");
+    world.write_agent("picket/llama.json", sample.replace("http://127.0.0.1:8080", &address(&broken)));
+    world.pi(&["--list-models"]).ok().says("cannot be listed: 503").says("thinker").says("64K");
+}
+
+#[test]
 fn the_command_connects_loads_unloads_and_downloads() {
     for columns in [40, 120] {
         let (mut world, router) = (World::new(), router(Some(KEY)));

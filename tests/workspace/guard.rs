@@ -119,6 +119,17 @@ fn the_stored_guard_and_quarantine_samples_open() {
 }
 
 #[test]
+fn the_stored_sample_of_a_guard_that_had_run_out_of_covers_opens() {
+    let world = World::new();
+    let sample = world.read(installed::repository().join("tests/samples/workspace/guard/crowded.json"));
+    world.write_agent("picket/guard/run.json", sample.replace("/srv/project", world.project.to_str().unwrap()));
+    world.write("own/.envrc", "export A=1\n");
+    world.write("planted/.envrc", "export A=1\n");
+    world.bash(&[], &[]);
+    assert_eq!(quarantined(&world), ["planted/.envrc"]);
+}
+
+#[test]
 fn a_home_of_any_depth_is_thrown_away_and_the_guard_still_runs() {
     let world = World::new();
     let deep = "python3 -c \"import os; [(os.mkdir('d'), os.chdir('d')) for _ in range(3000)]\"";
