@@ -116,3 +116,14 @@ fn extensions_learn_that_the_run_is_offline() {
     world.set_env("PI_OFFLINE", "true");
     assert_eq!(report(&world), "1");
 }
+
+#[test]
+fn an_import_that_is_hidden_from_jiti_works_from_kept_bytecode_too() {
+    let world = World::new();
+    user_extension(&world, "a", "tool('report', async () => (await eval('import(\"node:path\")')).sep)");
+    let with_node = world.write_agent("first.ts", extension("void fs.readdirSync"));
+    for _ in 0..3 {
+        let calls = [Reply::tool("report", json!({}))];
+        assert_eq!(world.calls(&["-e", with_node.to_str().unwrap()], calls).results, ["/"]);
+    }
+}

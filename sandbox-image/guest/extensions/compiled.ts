@@ -58,7 +58,9 @@ export function runnable(path: string): Runnable | undefined {
   const text = `${HEAD}${code.replace(/^#!/, "//")}\n})`;
   // Bytecode takes Deno's Node layer, whose start costs more than compiling a file or two.
   if (!hasNodeStarted()) return (0, eval)(`${text}\n//# sourceURL=${encodeURI(path)}`);
-  const script = new (node("vm").Script)(text, { filename: path, cachedData: bytecode });
+  const { Script, constants } = node("vm");
+  const importModuleDynamically = constants.USE_MAIN_CONTEXT_DEFAULT_LOADER;
+  const script = new Script(text, { filename: path, cachedData: bytecode, importModuleDynamically });
   if (!bytecode || script.cachedDataRejected) {
     unsaved.push(() => write(file, { code, bytecode: script.createCachedData() }));
   }
