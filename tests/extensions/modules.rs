@@ -48,12 +48,14 @@ const IMPORTS: &str = "
     import required from './required'; import { hen } from './hen.js'; import data from './data.json';
     import old, { named } from './old.cjs'; import { native } from './native.mjs'; import * as mixed from './mixed.js';
     import { say as inner } from './object'; import { waited } from './waits'; import { marked } from './marked';
-    import { zero } from './zero'; import { script } from './script.mjs'; import { dep } from 'dep';";
+    import { zero } from './zero'; import { script } from './script.mjs'; import { dep } from 'dep';
+    import { calculateCost } from '@earendil-works/pi-ai';";
 
 const REPORT: &str = "tool('report', async () => ({
     builtins: [path.join('a', 'b'), sep, new Emitter().listenerCount('x')],
     found: [plain, here, both, twin, hen(), data.a, required.data, old(), named, native, mixed.kind, dep],
     forms: [inner(), waited, marked, zero, script, import.meta.resolve('./plain.ts').split('/').at(-1)],
+    pieces: [sdk.VERSION, typeof sdk.getAgentDir(), sdk.formatSize(2048), sdk.truncateHead('a'), calculateCost.length],
     once: [globalThis.runs, [aliased, linked, required.box, mixed.box].map((other) => other === box)],
     late: [(await import('./late')).late, (await import(new URL('./late.ts?1', import.meta.url).href)).late],
     failed: await Promise.all(['./none', 'none', './broken'].map((name) => import(name).then(() => 0, () => 1))),

@@ -127,3 +127,24 @@ override("pi-coding-agent", {
   defineTool: (tool: unknown) => tool,
   isToolCallEventType: (name: string, event: { toolName: string }) => event.toolName === name,
 });
+
+/** Takes these exports from the small chunk that has them, so that using one does not load the whole. */
+function piece(name: Library, chunk: string, keys: string): void {
+  let exports: Exports | undefined;
+  for (const key of keys.split(" ")) {
+    override(name, {
+      get [key]() {
+        return (exports ??= requireFromImage(`${CHUNKS}/chunk-${chunk}.js`) as Exports)[key];
+      },
+    });
+  }
+}
+
+piece("pi-coding-agent", "PU26E4N6", "VERSION getAgentDir getDocsPath getExamplesPath getPackageDir getReadmePath");
+piece(
+  "pi-coding-agent",
+  "ZGHME7ZA",
+  "DEFAULT_MAX_BYTES DEFAULT_MAX_LINES formatSize truncateHead truncateLine truncateTail",
+);
+piece("pi-ai", "LPXNMA2W", "createAssistantMessageEventStream");
+piece("pi-ai", "BW4FXMXN", "calculateCost");
