@@ -11,7 +11,7 @@ use crate::support::model::Reply;
 use crate::support::upstream;
 use crate::support::world::{World, assert_contains};
 
-const FILES: [(&str, &str); 24] = [
+const FILES: [(&str, &str); 28] = [
     ("package.json", r##"{ "name": "own", "type": "module", "imports": { "#count": "./count.ts" } }"##),
     ("plain.ts", "export const plain: string = 'plain';"),
     ("both.js", "export default 'both.js';"),
@@ -35,6 +35,10 @@ const FILES: [(&str, &str); 24] = [
     ("marked.ts", "\u{feff}export const marked = 'é';\r\n"),
     ("zero.ts", "export const zero = 'a\0b';"),
     ("script.mts", "#!/usr/bin/env node\nexport const script = 'script';"),
+    ("program.ts", "export const program = import.meta.main ? 'run' : 'imported';"),
+    ("helper.ts", "export const helper = [Boolean(module.parent), module.paths.length > 0, module.children];"),
+    ("node_modules/sqlite/package.json", r#"{ "name": "sqlite" }"#),
+    ("node_modules/sqlite/index.js", "exports.open = 'the package';"),
     ("late.ts", "export const late = 'late';"),
     ("broken.ts", "let = = 1"),
     ("node_modules/dep/package.json", r#"{ "name": "dep", "exports": { "import": "./in.ts", "require": "./no.js" } }"#),
@@ -49,13 +53,15 @@ const IMPORTS: &str = "
     import old, { named } from './old.cjs'; import { native } from './native.mjs'; import * as mixed from './mixed.js';
     import { say as inner } from './object'; import { waited } from './waits'; import { marked } from './marked';
     import { zero } from './zero'; import { script } from './script.mjs'; import { dep } from 'dep';
-    import { calculateCost } from '@earendil-works/pi-ai';";
+    import { program } from './program'; import { helper } from './helper'; import { open } from 'sqlite';
+    import { listenerCount } from 'node:process'; import { calculateCost } from '@earendil-works/pi-ai';";
 
 const REPORT: &str = "tool('report', async () => ({
     builtins: [path.join('a', 'b'), sep, new Emitter().listenerCount('x')],
     found: [plain, here, both, twin, hen(), data.a, required.data, old(), named, native, mixed.kind, dep],
     forms: [inner(), waited, marked, zero, script, import.meta.resolve('./plain.ts').split('/').at(-1)],
     pieces: [sdk.VERSION, typeof sdk.getAgentDir(), sdk.formatSize(2048), sdk.truncateHead('a'), calculateCost.length],
+    odd: [program, helper, open, listenerCount('none'), inner === inner],
     once: [globalThis.runs, [aliased, linked, required.box, mixed.box].map((other) => other === box)],
     late: [(await import('./late')).late, (await import(new URL('./late.ts?1', import.meta.url).href)).late],
     failed: await Promise.all(['./none', 'none', './broken'].map((name) => import(name).then(() => 0, () => 1))),
@@ -128,4 +134,20 @@ fn an_import_that_is_hidden_from_jiti_works_from_kept_bytecode_too() {
         let calls = [Reply::tool("report", json!({}))];
         assert_eq!(world.calls(&["-e", with_node.to_str().unwrap()], calls).results, ["/"]);
     }
+}
+
+#[test]
+fn a_package_that_was_missing_once_does_not_change_how_its_importer_loads() {
+    let world = World::new();
+    let folder = world.agent.join("extensions/own");
+    world.write(folder.join("native.mjs"), "import 'dep'; export const kind = typeof __filename;");
+    world.write(
+        folder.join("index.ts"),
+        format!("import {{ kind }} from './native.mjs';{}", extension("tool('report', () => kind)")),
+    );
+    let _model = world.script([]);
+    world.pi(&["-p", "go"]).fails("dep");
+    world.write(folder.join("node_modules/dep/package.json"), r#"{ "name": "dep" }"#);
+    world.write(folder.join("node_modules/dep/index.js"), "");
+    assert_eq!(report(&world), "undefined");
 }

@@ -14,7 +14,7 @@ const HEAD = "(async function (exports, require, module, __filename, __dirname, 
 
 type Runnable = (...parts: unknown[]) => Promise<void>;
 
-interface Source {
+export interface Source {
   filename: string;
   source: string;
   ts: boolean;
@@ -29,12 +29,16 @@ interface Entry {
   error?: unknown;
 }
 
-/** jiti's `transform`, with the cache before it. */
-export function compile(file: Source): Entry {
+/**
+ * jiti's `transform`, with the cache before it. jiti compiles JavaScript when Deno could not load it. If that does not
+ * help either, a package may be missing, so the next run must ask Deno again.
+ */
+export function compile(file: Source, hasLoaded = () => false): Entry {
   const known = read(file);
   if (known) return known;
   const made = requireFromImage("./jiti/dist/babel.cjs")({ interopDefault: true, ...file });
-  if (!made.error) write(file, made);
+  if (!file.ts) unsaved.push(() => hasLoaded() && write(file, made));
+  else if (!made.error) write(file, made);
   return made;
 }
 
@@ -42,6 +46,7 @@ const unsaved: (() => void)[] = [];
 
 /** The file as a function, if it is TypeScript or jiti has had to compile it before. Otherwise jiti must load it. */
 export function runnable(path: string): Runnable | undefined {
+  if (path.endsWith(".cjs")) return undefined;
   const ts = TYPESCRIPT.test(path);
   let source: string | undefined;
   const file = {
@@ -54,10 +59,23 @@ export function runnable(path: string): Runnable | undefined {
   };
   const entry = ts ? compile(file) : read(file);
   if (!entry || entry.error) return undefined;
-  const { code, bytecode } = entry;
+  try {
+    return evaluate(file, entry);
+  } catch (error) {
+    // The code has what only a module may have, such as `import.meta.main`.
+    if (error instanceof SyntaxError) return undefined;
+    throw error;
+  }
+}
+
+function evaluate(file: Source, { code, bytecode }: Entry): Runnable {
+  const path = file.filename;
   const text = `${HEAD}${code.replace(/^#!/, "//")}\n})`;
-  // Bytecode takes Deno's Node layer, whose start costs more than compiling a file or two.
-  if (!hasNodeStarted()) return (0, eval)(`${text}\n//# sourceURL=${encodeURI(path)}`);
+  // Bytecode takes Deno's Node layer, whose start costs more than compiling a file or two. But in a call site,
+  // code from `eval` has no file name.
+  if (!hasNodeStarted() && !code.includes("prepareStackTrace")) {
+    return (0, eval)(`${text}\n//# sourceURL=${encodeURI(path)}`);
+  }
   const { Script, constants } = node("vm");
   const importModuleDynamically = constants.USE_MAIN_CONTEXT_DEFAULT_LOADER;
   const script = new Script(text, { filename: path, cachedData: bytecode, importModuleDynamically });

@@ -101,7 +101,11 @@ impl Mirror {
     /// `base` is what handlers are offered, and `chosen` what the prompt is built from.
     pub fn set_prompt(&mut self, base: PromptOptions, chosen: PromptOptions) {
         let options = [base, chosen];
-        if self.prompt.as_ref() != Some(&options) {
+        let is_same = |(known, new): (&PromptOptions, &PromptOptions)| {
+            // Maps are equal whatever their order.
+            known == new && known.sections.keys().eq(new.sections.keys())
+        };
+        if !self.prompt.as_ref().is_some_and(|known| known.iter().zip(&options).all(is_same)) {
             self.set("promptOptions", &options[0]);
             // Options with a bad section name are refused before they are kept.
             self.set("systemPrompt", options[1].build_text().unwrap_or_default());
