@@ -49,10 +49,14 @@ impl Engine {
 
     /// With no `host`, the engine that Docker's own client would use.
     pub async fn at(paths: &Paths, host: Option<&str>) -> Result<Self, SandboxError> {
-        Ok(Self(match host.filter(|host| host.starts_with(kubernetes::SCHEME)) {
+        Ok(Self(match host.filter(|host| Self::names_cluster(host)) {
             Some(host) => Kind::Cluster(Cluster::connect(paths, host).await?),
             None => Kind::Docker(Docker::connect(paths, Address::find(paths, host)?)?),
         }))
+    }
+
+    pub fn names_cluster(host: &str) -> bool {
+        host.starts_with(kubernetes::SCHEME)
     }
 
     /// Every path at which an engine may listen. No zone may mount a folder that holds one.

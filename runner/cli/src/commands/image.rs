@@ -37,7 +37,7 @@ pub async fn run(args: Args, paths: &Paths) -> anyhow::Result<ExitCode> {
     let mut policy = policy_here(paths)?.sandbox;
     // A cluster builds nothing, so its image is made on this machine, under the name that policy gives it.
     let for_cluster =
-        policy.engine.take_if(|engine| engine.value.starts_with("kubernetes:")).and_then(|_| policy.image.take());
+        policy.engine.take_if(|engine| Engine::names_cluster(&engine.value)).and_then(|_| policy.image.take());
     let (wanted, engine) = (ImageSpec::of(&policy), Engine::connect(paths, &policy).await?);
     let found = match engine.image(&wanted).await {
         Err(missing @ SandboxError::ImageMissing { .. }) => Err(missing),
